@@ -1,0 +1,1 @@
+"""The top function of each command. Only these see a whole config."""

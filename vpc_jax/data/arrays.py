@@ -1,0 +1,105 @@
+"""Reading and checking image arrays: .npz, memory-mapped .npy, and SVHN's .mat."""
+
+import os
+import zipfile
+import zlib
+from typing import Any
+
+import numpy as np
+
+from vpc_jax.errors import UserError, require
+
+SUFFIXES = (".npz", ".npy", ".mat")
+MAX_CLASSES = 100_000
+
+
+def read(path: str) -> dict[str, np.ndarray]:
+    """The file's `images`, and its `labels` and `class_names` if it has them. Unchecked."""
+    import scipy.io
+
+    suffix = os.path.splitext(path)[1].lower()
+    try:
+        if suffix == ".mat":
+            return _svhn(scipy.io.loadmat(path), path)
+        content = np.load(path, mmap_mode="r")
+        if isinstance(content, np.ndarray):
+            return {"images": content}
+        with content:
+            found = ", ".join(content.files)
+            require("images" in content, f"{path} has no array named 'images'. It has: {found}.")
+            return {k: content[k] for k in ("images", "labels", "class_names") if k in content}
+    except UserError:
+        raise
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        IndexError,
+        NotImplementedError,
+        zipfile.BadZipFile,
+        zlib.error,
+        scipy.io.matlab.MatReadError,
+    ) as error:
+        cause = (
+            "it holds Python objects or is not an array file" if "pickle" in str(error) else error
+        )
+        raise UserError(
+            f"Cannot read {path}: {cause}. Save it again as plain number and string arrays."
+        ) from error
+
+
+def _svhn(content: dict[str, Any], path: str) -> dict[str, np.ndarray]:
+    require(
+        "X" in content and content["X"].ndim == 4,
+        f"{path} needs SVHN's layout: X of shape (height, width, channels, n), and optionally y.",
+    )
+    arrays = {"images": np.moveaxis(content["X"], -1, 0)}
+    if "y" in content:
+        y = content["y"]
+        # SVHN writes the digit 0 as 10. A file with a 0 or an 11 does not follow that rule.
+        arrays["labels"] = y % 10 if y.size and y.min() >= 1 and y.max() <= 10 else y
+    return arrays
+
+
+def _whole(values: np.ndarray) -> bool:
+    kind = values.dtype.kind
+    return kind in "iub" or (kind == "f" and bool((np.mod(values, 1) == 0).all()))
+
+
+def check_images(images: np.ndarray, origin: str) -> np.ndarray:
+    """Returns the images as uint8 (n, h, w, 1 or 3), or says why they are not that."""
+    shape = images.shape
+    if images.ndim == 3:
+        images = images[..., None]
+    require(
+        images.ndim == 4 and images.shape[-1] in (1, 3) and min(images.shape[1:3]) > 3,
+        f"{origin} has shape {shape}. Images must be (n, height, width, 3), with channels last, "
+        "or (n, height, width) if grey, and at least 4 pixels a side.",
+    )
+    require(len(images), f"{origin} holds no images.")
+    if images.dtype == np.uint8:
+        return images
+    require(
+        _whole(images) and images.min() >= 0 and 1 < images.max() <= 255,
+        f"{origin} holds {images.dtype} values whose scale is not clear. Pixels must be whole "
+        "numbers from 0 to 255; from [0, 1], use (255 * images).round().astype('uint8').",
+    )
+    return images.astype(np.uint8)
+
+
+def check_labels(labels: np.ndarray, count: int, classes: int | None, origin: str) -> np.ndarray:
+    """Returns the labels as int32 (count,), or says why they are not in 0..classes − 1."""
+    require(
+        labels.shape in ((count,), (count, 1)),
+        f"{origin} has {count} images but labels of shape {labels.shape}. Give one number each.",
+    )
+    require(_whole(labels), f"{origin} has {labels.dtype} labels. They must be whole numbers.")
+    labels = labels.reshape(-1).astype(np.int64)
+    top = (classes or MAX_CLASSES) - 1
+    bad = np.flatnonzero((labels < 0) | (labels > top))
+    if bad.size:
+        raise UserError(
+            f"{origin} has label {labels[bad[0]]} in row {bad[0]}, which is out of range. "
+            f"Labels must be from 0 to {top}."
+        )
+    return labels.astype(np.int32)

@@ -1,0 +1,1 @@
+"""Embeds each set once, scores it with everything, and calibrates."""

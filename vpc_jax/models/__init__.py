@@ -1,0 +1,1 @@
+"""Backbones (images → features), heads (features → outputs) and the classifier that joins them."""

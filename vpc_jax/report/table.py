@@ -1,0 +1,53 @@
+"""The table of results, as cells and as terminal text."""
+
+import statistics
+from collections.abc import Mapping
+from typing import Any
+
+HEADINGS = {
+    "fpr95": "FPR95 ↓",
+    "auroc": "AUROC ↑",
+    "aupr_in": "AUPR-In ↑",
+    "aupr_out": "AUPR-Out ↑",
+    "fpr95_ood_positive": "FPR95, OOD positive ↓",
+}
+LEGEND = (
+    "In percent. FPR95: OOD accepted when 95% of ID is accepted. "
+    "FPR95, OOD positive (OpenOOD's, pytorch-ood's): ID rejected when 95% of OOD is rejected."
+)
+
+
+def mean(sets: Mapping[str, Any], metric: str) -> float:
+    return statistics.fmean(figures[metric] for figures in sets.values())
+
+
+def by_set(results: Mapping[str, Any], score: str) -> list[list[str]]:
+    """A heading, then a row for each OOD set."""
+    sets = results["scores"][score]
+    rows = [[name, *(f"{row[m]:.2f}" for m in HEADINGS)] for name, row in sets.items()]
+    return [[f"OOD set (score: {score})", *HEADINGS.values()], *rows]
+
+
+def by_score(results: Mapping[str, Any]) -> list[list[str]]:
+    """A heading, then a row for each score with its mean over the OOD sets."""
+    rows = [
+        [score, *(f"{mean(sets, m):.2f}" for m in HEADINGS)]
+        for score, sets in results["scores"].items()
+    ]
+    return [["Score (mean over sets)", *HEADINGS.values()], *rows]
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    rows = [[heading.rstrip(" ↓↑") for heading in rows[0]], *rows[1:]]  # Any terminal prints it.
+    first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in rows
+    )
+
+
+def text(results: Mapping[str, Any]) -> str:
+    accuracy = f"ID accuracy: {results['accuracy']:.2f}"
+    if not results["ood_sets"]:
+        return f"{accuracy}\nThere is no OOD set. Add one with: eval --ood=NAME=SOURCE"
+    tables = by_set(results, results["default_score"]), by_score(results)
+    return "\n\n".join([accuracy, *map(_aligned, tables), LEGEND])

@@ -1,0 +1,32 @@
+"""Process-wide settings for the command line. Importing the package changes none of them."""
+
+import ctypes
+import os
+import platform
+from pathlib import Path
+
+import jax
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def keep_freed_memory() -> None:
+    """Makes glibc reuse large blocks instead of returning them to the kernel.
+
+    On a CPU, XLA allocates its scratch space anew for each call, and would otherwise take a page
+    fault for every 4 kB of it in every step.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        for option, value in ((_M_TRIM_THRESHOLD, -1), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
+            mallopt(option, value)
+
+
+def configure() -> None:
+    """Switches on the persistent compile cache, and tunes a CPU's allocator."""
+    if jax.config.jax_compilation_cache_dir is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", os.fspath(cache / "vpc_jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    if jax.default_backend() == "cpu":
+        keep_freed_memory()

@@ -1,0 +1,137 @@
+"""The training step: sample, augment, one forward pass, loss, update."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+from jax import Array
+
+from vpc_jax import mesh as meshes
+from vpc_jax.data import augment, order
+from vpc_jax.errors import require
+from vpc_jax.methods import Batch, Step
+from vpc_jax.training.plan import Phase
+
+
+class State(NamedTuple):
+    """All that a run needs to go on. It is replicated, and donated to each step."""
+
+    step: Any  # uint32: the steps done
+    seeds: Any  # uint32 (3,), from `order.stream_seeds`
+    params: Any
+    statistics: Any
+    optimizer: Any
+    method: Any
+    table: Any  # uint32 outlier rows that a refresh chose, or None
+    diverged: Any  # uint32: the first step whose loss was not finite, counted from 1; else 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """The keys of `config.augment` that act inside the step."""
+
+    shift: int = 4
+    fill: str = "black"
+    flip: bool = True
+    outlier_share: float = 0.0
+
+
+def rows(seed: Any, step: Any, batch_size: int, table: Any, count: int) -> Any:
+    """The rows of a step's batch among `count`, through the sampling table if there is one."""
+    if table is None:
+        return order.rows(seed, step, batch_size, count)
+    return table[order.rows(seed, step, batch_size, len(table))]
+
+
+def _terms(returned: Any, state: Any) -> tuple[dict[str, Array], Any]:
+    terms, state = returned if isinstance(returned, tuple) else (returned, state)
+    named = dict(terms) if isinstance(terms, Mapping) else {"loss": terms}
+    for name, value in named.items():
+        require(
+            value is not None and jnp.shape(value) == (),
+            f"The method's '{name}' must be a scalar. Return its .mean() over the batch.",
+        )
+    return named, state
+
+
+def build(
+    graph: nnx.GraphDef, phase: Phase, augmentation: Augmentation, image_size: int, mesh: Any
+) -> Callable[[State, Any, Any], tuple[State, dict[str, Array]]]:
+    """The jitted (state, ID feed, outlier feed or None) → (state, loss terms)."""
+    stage, shape = phase.stage, (image_size, image_size, 3)
+
+    def split(tree: Any) -> Any:
+        return jax.lax.with_sharding_constraint(tree, meshes.split(mesh))
+
+    def draw(feed: Any, *where: Any, key: Array, share: float = 0.0) -> tuple[Array, Array]:
+        images, labels = split(feed.take(lambda count: split(rows(*where, count))))
+        images, (change_key, shift_key) = images.reshape(-1, *shape), jax.random.split(key)
+        if share:
+            images = augment.diversify(images, change_key, share)
+        a = augmentation
+        return augment.shift_and_flip(images, shift_key, a.shift, a.flip, a.fill), labels
+
+    def make_batch(state: State, inliers: Any, outliers: Any, key: Array) -> Batch:
+        id_key, outlier_key, views_key = jax.random.split(key, 3)
+        images, labels = draw(
+            inliers, state.seeds[0], state.step, phase.batch_size, None, key=id_key
+        )
+        batch = Batch(images, labels, images[:0])
+        if phase.outlier_batch_size:
+            where = state.seeds[1], state.step, phase.outlier_batch_size, state.table
+            drawn, _ = draw(outliers, *where, key=outlier_key, share=augmentation.outlier_share)
+            batch = batch._replace(outliers=drawn)
+        return stage.views(batch, views_key) if stage.views else batch
+
+    def objective(params: Any, state: State, batch: Batch, key: Array) -> tuple[Array, Any]:
+        model = nnx.merge(graph, params, state.statistics, copy=True)
+        dropout_key, loss_key = jax.random.split(key)
+        # One pass, so that batch statistics are those of ID images and outliers together.
+        images = split(order.interleave(batch.inliers, batch.outliers))
+        if stage.frozen_backbone:
+            features = jax.lax.stop_gradient(model.features(images))
+        else:
+            features = model.features(images, jax.random.bits(dropout_key))
+        inliers, outliers = map(model.head, order.separate(features, len(batch.inliers)))
+        progress = (state.step - phase.start) / (phase.stop - phase.start)
+        seen = Step(
+            inliers,
+            batch.labels,
+            outliers,
+            model.head,
+            state.method,
+            loss_key,
+            progress,
+            batch.extra,
+        )
+        terms, method_state = _terms(stage.loss(seen), state.method)
+        return sum(terms.values()), (terms, method_state, nnx.state(model, nnx.BatchStat))  # type: ignore[return-value]
+
+    @functools.partial(jax.jit, donate_argnums=0, out_shardings=meshes.replicated(mesh))
+    def train_step(state: State, inliers: Any, outliers: Any) -> tuple[State, dict[str, Array]]:
+        with meshes.tracing_for(mesh):
+            key = jax.random.wrap_key_data(jnp.stack([state.seeds[2], state.step]))
+            batch_key, loss_key = jax.random.split(key)
+            batch = make_batch(state, inliers, outliers, batch_key)
+            (loss, (terms, method_state, statistics)), gradients = jax.value_and_grad(
+                objective, has_aux=True
+            )(state.params, state, batch, loss_key)
+        updates, optimizer = phase.optimizer.update(gradients, state.optimizer, state.params)
+        if stage.frozen_backbone:  # Weight decay would still move it.
+            updates["backbone"] = optax.tree.zeros_like(updates["backbone"])
+        newly_diverged = (state.diverged == 0) & ~jnp.isfinite(loss)
+        return state._replace(
+            step=state.step + 1,
+            params=optax.apply_updates(state.params, updates),
+            statistics=statistics,
+            optimizer=optimizer,
+            method=method_state,
+            diverged=jnp.where(newly_diverged, state.step + 1, state.diverged),
+        ), {**terms, "loss": loss}
+
+    return train_step
