@@ -25,9 +25,9 @@ FREE_ON_RESUME = (
 # Groups whose keys the user names.
 _OPEN_GROUPS = ("data.ood", "data.ood_val", "method.custom")
 _POSITIVE = (
-    "train.batch_size train.learning_rate train.log_every train.checkpoint_every "
-    "train.keep_checkpoints train.mining_keep eval.batch_size model.crop_fraction"
-).split()  # fmt: skip
+    *("train.batch_size", "train.learning_rate", "train.log_every", "train.checkpoint_every"),
+    *("train.keep_checkpoints", "train.mining_keep", "eval.batch_size", "model.crop_fraction"),
+)
 _BELOW_ONE = ("model.dropout", "data.val_fraction", "data.calibration_fraction", "train.momentum")
 _UP_TO_ONE = ("model.crop_fraction", "train.warmup", "train.mining_keep", "augment.outlier_share")
 _ANY_SIGN = ("eval.alpha", "eval.beta")
@@ -75,7 +75,13 @@ def default() -> ConfigDict:
                 "ood": {},
                 "ood_val": {},
             },
-            "augment": {"shift": 4, "fill": "black", "flip": True, "outlier_share": 0.0},
+            "augment": {
+                "shift": 4,
+                "fill": "black",
+                "flip": True,
+                "outlier_share": 0.0,
+                "outlier_sharpness": False,
+            },
             "train": {
                 "epochs": 150.0,
                 "steps": 0,
@@ -175,15 +181,20 @@ def _kind(like: Any) -> str:
     return kinds.get(type(like), f"a {type(like).__name__} such as {like}")
 
 
+def assign(config: ConfigDict, key: str, value: Any) -> None:
+    """Sets a dotted key."""
+    group, _, name = key.rpartition(".")
+    (config[group] if group else config)[name] = value
+
+
 def override(config: ConfigDict, key: str, text: str) -> None:
     """Applies `--config.KEY=TEXT`."""
-    group, _, name = key.rpartition(".")
-    if group in ("data.ood", "data.ood_val"):
-        config[group][name] = text
+    if key.rpartition(".")[0] in ("data.ood", "data.ood_val"):
+        assign(config, key, text)
         return
     current = dict(flatten(config))
     require_known("config key", key, current)
-    config[key] = _parse(key, text, dict(flatten(default())).get(key, current[key]))
+    assign(config, key, _parse(key, text, dict(flatten(default())).get(key, current[key])))
 
 
 def validate(config: ConfigDict) -> None:

@@ -14,6 +14,7 @@ from vpc_jax import files, identity
 from vpc_jax import mesh as meshes
 from vpc_jax.commands.evaluate import keep_added_sets, publish
 from vpc_jax.data import roles
+from vpc_jax.data.augment import Augmentation
 from vpc_jax.data.images import View
 from vpc_jax.errors import require, require_known
 from vpc_jax.evaluation import scorer
@@ -21,7 +22,7 @@ from vpc_jax.evaluation.evaluate import describe, evaluate
 from vpc_jax.methods import Method
 from vpc_jax.models import classifier
 from vpc_jax.run_folder import RunFolder
-from vpc_jax.training import loop, optimizers, plan, step
+from vpc_jax.training import loop, optimizers, plan
 from vpc_jax.training.feeds import Feed
 
 
@@ -93,7 +94,7 @@ def build_trainer(
         inliers=Feed(data.train, view, mesh),
         outliers=Feed(data.outliers, view, mesh) if data.outliers else None,
         selection=data.val if train.keep_best else None,
-        augmentation=_pick(step.Augmentation, config.augment),
+        augmentation=_pick(Augmentation, config.augment),
         make_scorer=functools.partial(
             scorer.Scorer,
             view=view,

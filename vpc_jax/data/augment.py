@@ -1,5 +1,7 @@
 """Augmentation inside the step. Images are (n, h, w, 3) with pixels in [0, 255]."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -34,7 +36,34 @@ def zoom(images: Array, side: Array, top: Array, left: Array) -> Array:
         distances = jnp.abs(centres.clip(0, size - 1)[..., None] - jnp.arange(size))
         return jnp.maximum(1 - distances, 0)
 
-    return jnp.einsum("nyh,nhwc,nxw->nyxc", weights(top), images.astype(float), weights(left))
+    return jnp.einsum("nyh,nhwc,nxw->nyxc", weights(top), images.astype(jnp.float32), weights(left))
+
+
+def _luma(images: Array) -> Array:
+    return sum(weight * images[..., i : i + 1] for i, weight in enumerate(_LUMA))  # type: ignore[return-value]
+
+
+def _detail(images: Array) -> Array:
+    """What a 3×3 binomial blur removes."""
+    x = jnp.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)], "edge")
+    x = x[:, :-2] + 2 * x[:, 1:-1] + x[:, 2:]
+    return images - (x[:, :, :-2] + 2 * x[:, :, 1:-1] + x[:, :, 2:]) / 16
+
+
+def _pixels(x: Array, like: Array) -> Array:
+    return x.clip(0, 255).round().astype(like.dtype)
+
+
+def vary_sharpness(images: Array, key: Array) -> Array:
+    """Scales the fine detail of brightness by 0.5 to 1.3, and that of colour by 1 to 3.
+
+    An outlier pool has one history of compression and resizing, which a network can learn to spot
+    instead of the content. JPEG blurs colour more than brightness, so colour is only sharpened.
+    """
+    brightness, colour = map(_each, jax.random.uniform(key, (2, len(images))))
+    detail = _detail(images.astype(jnp.float32))
+    grey = _luma(detail)
+    return _pixels(images + (0.8 * brightness - 0.5) * grey + 2 * colour * (detail - grey), images)
 
 
 def diversify(images: Array, key: Array, share: float) -> Array:
@@ -49,7 +78,29 @@ def diversify(images: Array, key: Array, share: float) -> Array:
     chosen = chosen < share
     side = jnp.where(chosen & (zoomed < 0.5), 0.25 + 0.75 * side, 1)
     x = zoom(images, side, top * (1 - side), left * (1 - side))
-    x = jnp.where(_each(chosen & (greyed < 0.4)), (x @ jnp.array(_LUMA))[..., None], x)
+    x = jnp.where(_each(chosen & (greyed < 0.4)), _luma(x), x)
     gain = jnp.where(chosen & (scaled < 0.5), jnp.exp(1.2 * (2 * gain - 1)), 1)
     mean = x.mean((1, 2, 3), keepdims=True)
-    return (mean + (x - mean) * _each(gain)).clip(0, 255).round().astype(images.dtype)
+    return _pixels(mean + (x - mean) * _each(gain), images)
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """The keys of `config.augment` that act inside the step."""
+
+    shift: int = 4
+    fill: str = "black"
+    flip: bool = True
+    outlier_share: float = 0.0
+    outlier_sharpness: bool = False
+
+    def of_inliers(self, images: Array, key: Array) -> Array:
+        return shift_and_flip(images, key, self.shift, self.flip, self.fill)
+
+    def of_outliers(self, images: Array, key: Array) -> Array:
+        keys = jax.random.split(key, 3)
+        if self.outlier_sharpness:
+            images = vary_sharpness(images, keys[0])
+        if self.outlier_share:
+            images = diversify(images, keys[1], self.outlier_share)
+        return self.of_inliers(images, keys[2])

@@ -24,7 +24,7 @@ def _photo_patches(columns: slice, count: int) -> np.ndarray:
 
 
 def load(part: str) -> Source:
-    """`train` and `test` are digits 0 to 5, `unseen` is 6 to 9; `outliers`, `photos` are patches."""
+    """`train` and `test` are digits 0 to 5, `unseen` is 6 to 9; the rest are photo patches."""
     require_known("demo source", part, ["train", "test", "unseen", *_PHOTO_PARTS])
     name = f"demo:{part}"
     if part in _PHOTO_PARTS:

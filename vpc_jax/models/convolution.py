@@ -1,8 +1,9 @@
 """2-D convolution, with a faster route to the same numbers on CPUs.
 
 XLA's CPU convolution works in float32 and is slowest at the weight gradient of narrow layers.
-Its matrix product has bfloat16 kernels, so on CPUs convolutions become products with patches,
-built for a few images at a time to stay in cache.
+Its matrix product has bfloat16 kernels. So on CPUs the weight gradient, and the forward pass of
+wide layers and of the stem, are products with patches, built a few images at a time to stay in
+cache.
 """
 
 import functools
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 _ROWS_PER_CHUNK = 2048
-_MIN_CHANNELS_FOR_PATCHES = 64
+_WIDE = 64  # Channels from which a matrix product runs near its peak.
 
 
 def plain(x: Array, kernel: Array, stride: int, padding: int) -> Array:
@@ -32,56 +33,77 @@ def _as_bits(x: Array) -> Array:
     return lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}")
 
 
-def _patches(x: Array, size: int, stride: int, padding: int) -> Array:
-    """(n, h, w, c) → (n, h′, w′, size²·c)."""
-    x = jnp.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
+def _paired(x: Array, kernel: Array, stride: int) -> bool:
+    """Whether one patch should serve two neighbouring pixels.
+
+    For a narrow 3×3 layer that is a third more arithmetic, but a third less copying and a product
+    twice as wide.
+    """
+    size, _, channels, outputs = kernel.shape
+    return (size, stride, x.shape[2] % 2) == (3, 1, 0) and min(channels, outputs) < _WIDE
+
+
+def _patches(x: Array, size: int, stride: int, padding: int, paired: bool) -> Array:
+    """(n, h, w, c) → (n·h′·w′, size²·c), or (n·h′·w′/2, 3·4·c) if paired."""
     n, h, w, c = x.shape
+    x = jnp.pad(x.reshape(n, h, w * c), [(0, 0), (padding,) * 2, (padding * c,) * 2])
+    x = x.reshape(n, h + 2 * padding, -1, 2 * c if paired else c)
+    across = 2 if paired else size
+    rows, columns = x.shape[1] - size + 1, x.shape[2] - across + 1
     windows = [
-        lax.slice(
-            x, (0, i, j, 0), (n, h - size + i + 1, w - size + j + 1, c), (1, stride, stride, 1)
-        )
+        lax.slice(x, (0, i, j, 0), (n, i + rows, j + columns, x.shape[3]), (1, stride, stride, 1))
         for i in range(size)
-        for j in range(size)
+        for j in range(across)
     ]
-    return jnp.concatenate(windows, axis=-1)
+    return lax.collapse(jnp.concatenate(windows, axis=-1), 0, 3)
 
 
-def _chunks(x: Array, pixels: int) -> Array:
+def _matrix(kernel: Array, paired: bool) -> Array:
+    """The kernel as the matrix that multiplies `_patches`."""
+    if paired:
+        shifted = [jnp.pad(kernel, [(0, 0), (i, 1 - i), (0, 0), (0, 0)]) for i in range(2)]
+        kernel = jnp.concatenate(shifted, axis=-1)
+    return lax.collapse(kernel, 0, 3)
+
+
+def _chunks(x: Array, rows_per_image: int) -> Array:
     """(n, ...) → (n/m, m, ...) as bits, for the largest m that keeps the patches in cache."""
-    most = max(1, _ROWS_PER_CHUNK // pixels)
+    most = max(1, _ROWS_PER_CHUNK // rows_per_image)
     images = max(m for m in range(1, most + 1) if len(x) % m == 0)
     return _as_bits(x).reshape(-1, images, *x.shape[1:])
 
 
 def _forward(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     size, _, channels, outputs = kernel.shape
-    if channels < _MIN_CHANNELS_FOR_PATCHES or x.dtype != jnp.bfloat16:
+    if x.dtype != jnp.bfloat16 or (outputs < 2 * _WIDE and channels > 3):
         return plain(x, kernel, stride, padding)
-    matrix = kernel.astype(x.dtype).reshape(-1, outputs)
+    paired = _paired(x, kernel, stride)
+    matrix = _matrix(kernel.astype(x.dtype), paired)
+    height, width = ((side + 2 * padding - size) // stride + 1 for side in x.shape[1:3])
 
     def product(chunk: Array) -> Array:
-        patches = _patches(chunk, size, stride, padding).view(x.dtype)
-        y = jnp.dot(patches.reshape(-1, len(matrix)), matrix, preferred_element_type=jnp.float32)
-        return _as_bits(y.astype(x.dtype)).reshape(*patches.shape[:3], outputs)
+        patches = _patches(chunk, size, stride, padding, paired).view(x.dtype)
+        return _as_bits(jnp.dot(patches, matrix, preferred_element_type="float32").astype(x.dtype))
 
-    y = lax.map(product, _chunks(x, x.shape[1] * x.shape[2] // stride**2))
-    return y.reshape(-1, *y.shape[2:]).view(x.dtype)
+    y = lax.map(product, _chunks(x, height * width // (1 + paired)))
+    return y.reshape(len(x), height, width, outputs).view(x.dtype)
 
 
-def _kernel_gradient(x: Array, dy: Array, size: int, stride: int, padding: int) -> Array:
-    """patches(x)ᵀ·dy, summed in float32: → (size, size, c, o)."""
-    channels, outputs, pixels = x.shape[-1], dy.shape[-1], dy.shape[1] * dy.shape[2]
+def _kernel_gradient(x: Array, kernel: Array, dy: Array, stride: int, padding: int) -> Array:
+    """patches(x)ᵀ·dy, summed in float32, in the kernel's shape."""
+    paired = _paired(x, kernel, stride)
+    matrix, to_kernel = jax.vjp(lambda kernel: _matrix(kernel, paired), kernel)
 
     def add(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
-        patches = _patches(chunk[0], size, stride, padding).reshape(-1, total.shape[1])
-        rows = chunk[1].reshape(-1, outputs).T.view(x.dtype)
-        return total + jnp.dot(
-            rows, patches.view(x.dtype), preferred_element_type=total.dtype
+        patches = _patches(chunk[0], len(kernel), stride, padding, paired).view(x.dtype)
+        rows = chunk[1].reshape(len(patches), -1).view(x.dtype)
+        return total + jnp.einsum(
+            "ro,rp->op", rows, patches, preferred_element_type="float32"
         ), None
 
-    zero = jnp.zeros_like(x, jnp.float32, shape=(outputs, size * size * channels))
-    total, _ = lax.scan(add, zero, (_chunks(x, pixels), _chunks(dy, pixels)))
-    return total.T.reshape(size, size, channels, outputs)
+    rows_per_image = dy.shape[1] * dy.shape[2] // (1 + paired)
+    chunks = _chunks(x, rows_per_image), _chunks(dy, rows_per_image)
+    return to_kernel(lax.scan(add, jnp.zeros_like(matrix.T), chunks)[0].T)[0]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
@@ -97,12 +119,13 @@ def _backward(stride: int, padding: int, saved: tuple[Array, Array], dy: Array) 
         dx = _forward(dy, kernel[::-1, ::-1].swapaxes(2, 3), 1, size - 1 - padding)
     else:
         (dx,) = jax.linear_transpose(lambda x: plain(x, kernel, stride, padding), x)(dy)
-    return dx, _kernel_gradient(x, dy, size, stride, padding).astype(kernel.dtype)
+    return dx, _kernel_gradient(x, kernel, dy, stride, padding)
 
 
 by_patches.defvjp(lambda x, kernel, *rest: (_forward(x, kernel, *rest), (x, kernel)), _backward)
 
 
+@functools.partial(jax.jit, static_argnums=(2, 3), inline=True)
 def convolve(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     """`plain`, by the best route for the platform that the program is lowered for."""
     if jax.sharding.get_abstract_mesh().size > 1:  # A loop over chunks would gather the batch.

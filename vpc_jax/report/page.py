@@ -79,7 +79,9 @@ def render(
             "<h2>All scores</h2>" + _table(table.by_score(results)),
         ]
     if log:
-        logged = list(dict.fromkeys(name for row in log for name in row if name != "step"))
+        logged = list(
+            dict.fromkeys(name for row in log for name in row if name not in ("step", "time"))
+        )
         curves = [figures.curves(log, [n for n in logged if n not in _OWN_FIGURE], "loss")]
         curves += [figures.curves(log, [n], y) for n, y in _OWN_FIGURE.items() if n in logged]
         parts.append(_grid("Training", curves))

@@ -30,7 +30,7 @@ class Logs:
         )
 
     def record(self, step: int, values: dict[str, Any]) -> None:
-        self._rows.append({"step": step, **values})
+        self._rows.append({"step": step, **values, "time": round(time.time(), 3)})
         for name, value in values.items():
             self._board.add_scalar(name, value, step)
         self._bar.set_postfix(loss=f"{values['loss']:.3f}", refresh=False)

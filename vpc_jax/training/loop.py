@@ -16,6 +16,7 @@ from jax.sharding import Mesh
 
 from vpc_jax import mesh as meshes
 from vpc_jax.data import order
+from vpc_jax.data.augment import Augmentation
 from vpc_jax.data.source import Source
 from vpc_jax.errors import UserError
 from vpc_jax.evaluation.scorer import Scorer
@@ -53,7 +54,7 @@ class Trainer:
     inliers: Feed
     outliers: Feed | None
     selection: Source | None
-    augmentation: steps.Augmentation
+    augmentation: Augmentation
     make_scorer: Callable[[Any], Scorer]
     image_size: int
     seed: int

@@ -1,6 +1,5 @@
 """The training step: sample, augment, one forward pass, loss, update."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -12,7 +11,8 @@ from flax import nnx
 from jax import Array
 
 from vpc_jax import mesh as meshes
-from vpc_jax.data import augment, order
+from vpc_jax.data import order
+from vpc_jax.data.augment import Augmentation
 from vpc_jax.errors import require
 from vpc_jax.methods import Batch, Step
 from vpc_jax.training.plan import Phase
@@ -29,16 +29,6 @@ class State(NamedTuple):
     method: Any
     table: Any  # uint32 outlier rows that a refresh chose, or None
     diverged: Any  # uint32: the first step whose loss was not finite, counted from 1; else 0
-
-
-@dataclasses.dataclass(frozen=True)
-class Augmentation:
-    """The keys of `config.augment` that act inside the step."""
-
-    shift: int = 4
-    fill: str = "black"
-    flip: bool = True
-    outlier_share: float = 0.0
 
 
 def rows(seed: Any, step: Any, batch_size: int, table: Any, count: int) -> Any:
@@ -68,24 +58,17 @@ def build(
     def split(tree: Any) -> Any:
         return jax.lax.with_sharding_constraint(tree, meshes.split(mesh))
 
-    def draw(feed: Any, *where: Any, key: Array, share: float = 0.0) -> tuple[Array, Array]:
+    def draw(feed: Any, *where: Any) -> tuple[Array, Array]:
         images, labels = split(feed.take(lambda count: split(rows(*where, count))))
-        images, (change_key, shift_key) = images.reshape(-1, *shape), jax.random.split(key)
-        if share:
-            images = augment.diversify(images, change_key, share)
-        a = augmentation
-        return augment.shift_and_flip(images, shift_key, a.shift, a.flip, a.fill), labels
+        return images.reshape(-1, *shape), labels
 
     def make_batch(state: State, inliers: Any, outliers: Any, key: Array) -> Batch:
         id_key, outlier_key, views_key = jax.random.split(key, 3)
-        images, labels = draw(
-            inliers, state.seeds[0], state.step, phase.batch_size, None, key=id_key
-        )
-        batch = Batch(images, labels, images[:0])
-        if phase.outlier_batch_size:
-            where = state.seeds[1], state.step, phase.outlier_batch_size, state.table
-            drawn, _ = draw(outliers, *where, key=outlier_key, share=augmentation.outlier_share)
-            batch = batch._replace(outliers=drawn)
+        images, labels = draw(inliers, state.seeds[0], state.step, phase.batch_size, None)
+        batch = Batch(augmentation.of_inliers(images, id_key), labels, images[:0])
+        if size := phase.outlier_batch_size:
+            images, _ = draw(outliers, state.seeds[1], state.step, size, state.table)
+            batch = batch._replace(outliers=augmentation.of_outliers(images, outlier_key))
         return stage.views(batch, views_key) if stage.views else batch
 
     def objective(params: Any, state: State, batch: Batch, key: Array) -> tuple[Array, Any]:

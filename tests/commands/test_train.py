@@ -1,0 +1,199 @@
+"""The training command, as users run it."""
+
+import shutil
+import signal
+import time
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from vpc_jax import main
+from vpc_jax.run_folder import RunFolder
+
+CUSTOM = """
+import jax.numpy as jnp
+from vpc_jax import config as configs, losses
+from vpc_jax.methods import Method, Stage
+
+BREAKS_AT = 1000
+
+def penalty(logits):
+    return 0.1 * jnp.square(logits).mean()
+
+def loss(step):
+    ce = losses.cross_entropy(step.inliers.logits, step.labels).mean()
+    ce = jnp.where(step.state == BREAKS_AT, jnp.nan, ce)
+    return {"ce": ce, "mine": penalty(step.outliers.logits)}, step.state + 1
+
+def get_config():
+    config = configs.load("demo")
+    config.method.custom.mine = Method((Stage(loss),), "l2", init_state=lambda k, d: jnp.int32(0))
+    config.method.name = "mine"
+    return config
+"""
+
+
+@pytest.fixture
+def custom(train, tmp_path):
+    train.config = tmp_path / "mine.py"
+    train.config.write_text(CUSTOM)
+    return train
+
+
+def test_the_demo_learns_and_detects(train):
+    train.defaults = {}
+    assert train.spawn().wait() == 0
+    results = train.results()
+    assert results["accuracy"] > 95
+    assert [row["auroc"] > 85 for row in results["scores"]["vpc"].values()] == [True, True]
+
+
+def test_a_run_folder_is_complete(finished):
+    names = {path.name for path in finished.workdir.iterdir()}
+    assert {"config.json", "config_source.py", "report.html"} <= names
+    assert any("tfevents" in name for name in names)
+    assert (finished.workdir / "checkpoints" / "30").is_dir()
+    log, results = finished.log(), finished.results()
+    assert [row["step"] for row in log] == list(range(1, 31))
+    assert log[0]["loss"] == pytest.approx(sum(log[0][k] for k in ("enc", "oc", "vebv")), abs=1e-5)
+    assert (results["format"], results["resumed_from"], results["outliers"]["images"]) == (1, 0, 90)
+    assert results["accuracy"] > 90 and results["scores"]["vpc"]["stripes"]["auroc"] > 90
+
+
+@pytest.mark.parametrize("method", ["oe", "ce"])
+def test_the_baselines_learn(train, method):
+    assert train(method__name=method) == 0
+    assert train.results()["accuracy"] > 90 and train.results()["default_score"] == "msp"
+
+
+@pytest.mark.parametrize(
+    "overrides, cause",
+    [
+        ({"train__epoch": 3}, "Did you mean 'train.epochs'"),
+        ({"train__steps": "many"}, "whole number"),
+        ({"train__learning_rate": -1}, "0 or more"),
+        ({"method__name": "vcp"}, "method.name"),
+        ({"model__name": "alexnet"}, "model.name"),
+        ({"eval__score": "best"}, "eval.score"),
+        ({"method__vpc__dim": 512}, "equiangular"),
+        ({"data__ood__more": "gone.npz"}, "gone.npz does not exist"),
+        ({"data__outliers": ""}, "data.outliers"),
+        ({"data__test": "demo:test"}, "out of range"),
+        ({"train__batch_size": 18}, "4 devices"),
+        ({"train__keep_best": True}, "validation"),
+        ({"train__mining": True, "method__name": "ce"}, "train.mining"),
+    ],
+)
+def test_bad_input_gets_one_message_and_writes_nothing(train, capsys, overrides, cause):
+    assert train(**overrides) == 2
+    (message,) = capsys.readouterr().err.splitlines()
+    assert cause in message and not train.workdir.exists()
+
+
+def test_another_runs_folder_is_left_alone(finished, data, tmp_path, capsys):
+    before = finished.snapshot()
+    np.save(tmp_path / "other.npy", np.load(data / "outliers.npy")[::-1])
+    for key, value in (
+        ("seed", 1),
+        ("method.vpc.tau", 0.2),
+        ("data.outliers", tmp_path / "other.npy"),
+    ):
+        assert finished(**{key: value}) == 2
+        assert f"{key} was" in capsys.readouterr().err
+    assert finished.snapshot() == before
+
+
+def test_a_folder_with_other_results_is_left_alone(train):
+    train.workdir.mkdir()
+    (train.workdir / "results.json").write_text("mine")
+    assert train() == 2
+    assert list(train.snapshot().values()) == [b"mine"]
+
+
+def test_a_run_in_use_is_refused(finished, capsys):
+    with RunFolder(finished.workdir).locked():
+        assert finished() == 2
+    assert "Another command" in capsys.readouterr().err
+
+
+def rewind(train, step):
+    for checkpoint in (train.workdir / "checkpoints").iterdir():
+        if int(checkpoint.name) > step:
+            shutil.rmtree(checkpoint)
+
+
+def test_resuming_anywhere_ends_bit_for_bit_the_same(train, data, tmp_path):
+    train.defaults |= {
+        "train.pretrain_epochs": 20,
+        "train.mining": True,
+        "train.keep_best": True,
+        "train.optimizer": "muon",
+        "data.val_fraction": 0.1,
+        "train.keep_checkpoints": 30,
+        "train.checkpoint_every": 3,
+    }
+    assert train() == 0
+    weights, losses = train.weights(), [row["loss"] for row in train.log()]
+    moved = shutil.copy(data / "train.npz", tmp_path)
+    for step in (21, 10, 6):  # Within a mined epoch, between the stages, and in the first.
+        rewind(train, step)
+        assert train(data__train=moved, eval__batch_size=8) == 0
+        assert train.results()["resumed_from"] == step
+        assert train.weights() == weights and [row["loss"] for row in train.log()] == losses
+
+
+def test_the_best_epoch_is_the_one_kept(train):
+    assert train(train__keep_best=True, data__val_fraction=0.2, train__learning_rate=3.0) == 0
+    seen = [row["val_accuracy"] for row in train.log() if "val_accuracy" in row]
+    assert train.results()["validation"]["accuracy"] == pytest.approx(max(seen), abs=1e-3)
+
+
+def test_sigterm_saves_and_another_device_count_resumes(train):
+    train.defaults |= {"train.steps": 400, "train.checkpoint_every": 50, "train.log_every": 5}
+    process = train.spawn(devices=1)
+    while not (train.workdir / "metrics.jsonl").exists() and process.poll() is None:
+        time.sleep(0.01)
+    process.send_signal(signal.SIGTERM)
+    assert process.wait() == 143
+    assert train() == 0
+    assert 50 <= train.results()["resumed_from"] < 400
+    assert [row["step"] for row in train.log()] == [1, *range(5, 401, 5)]
+
+
+def test_a_config_files_loss_is_guarded_by_its_source(custom, capsys):
+    assert custom() == 0
+    assert custom.results()["default_score"] == "l2" and "mine" in custom.log()[0]
+    custom.config.write_text("# Only a comment.\n" + CUSTOM)
+    assert custom() == 0
+    for old, new in (("0.1 *", "0.2 *"), ("= 1000", "= 999")):
+        custom.config.write_text(CUSTOM.replace(old, new))
+        assert custom() == 2
+        assert "the source of method.custom.mine" in capsys.readouterr().err
+
+
+def test_a_loss_that_is_not_a_scalar_is_refused_before_training(custom, capsys):
+    custom.config.write_text(CUSTOM.replace("(logits).mean()", "(logits)"))
+    assert custom() == 2
+    assert "'mine' must be a scalar" in capsys.readouterr().err and not custom.workdir.exists()
+
+
+def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(custom, capsys):
+    custom.config.write_text(CUSTOM.replace("= 1000", "= 12"))
+    for _ in range(2):  # The second start gets there only if the method's own state was restored.
+        assert custom(train__log_every=7) == 2
+        assert "loss at step 13 is not finite" in capsys.readouterr().err
+        assert [path.name for path in (custom.workdir / "checkpoints").iterdir()] == ["10"]
+
+
+def test_one_device_ends_where_four_do(train, finished):
+    assert train.spawn(devices=1).wait() == 0
+    four = safetensors.numpy.load(finished.weights())
+    for name, one in safetensors.numpy.load(train.weights()).items():
+        np.testing.assert_allclose(one, four[name], atol=2e-3)
+
+
+def test_default_workdirs_tell_runs_apart_but_not_their_cadence():
+    name = main.default_workdir
+    assert name("configs/demo.py", {"seed": "1", "train.log_every": "5"}) == "runs/demo-seed=1"
+    assert name("demo", {"data.train": "a/b"}) != name("demo", {"data.train": "a_b"})
