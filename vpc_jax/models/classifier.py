@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 from flax import nnx
-from jax import Array
+from jax import Array, lax
 
 from vpc_jax.errors import require, require_known
 from vpc_jax.models import backbones, heads
@@ -52,7 +52,10 @@ class Classifier(nnx.Module):
     def features(self, images: Array, seed: Seed = None) -> Array:
         """Pixels in [0, 255]: (n, h, w, 3) → (n, d)."""
         mean, std = (255 * np.asarray(values, np.float32) for values in (self.mean, self.std))
-        return self.backbone(((images.astype(jnp.float32) - mean) / std).astype(self.dtype), seed)
+        # Along whole rows, because a last axis of 3 does not vectorise.
+        rows, width = lax.collapse(images, 2, 4).astype(jnp.float32), images.shape[2]
+        x = ((rows - np.tile(mean, width)) / np.tile(std, width)).astype(self.dtype)
+        return self.backbone(lax.optimization_barrier(x).reshape(images.shape), seed)
 
     def __call__(self, images: Array, seed: Seed = None) -> heads.Outputs:
         return self.head(self.features(images, seed))

@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-_ROWS_PER_CHUNK = 2048
+_ROWS_PER_CHUNK = 4096
+_AXES = ("NHWC", "HWIO", "NHWC")
 _WIDE = 64  # Channels from which a matrix product runs near its peak.
 
 
@@ -24,7 +25,7 @@ def plain(x: Array, kernel: Array, stride: int, padding: int) -> Array:
         kernel.astype(x.dtype),
         (stride, stride),
         [(padding, padding)] * 2,
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        dimension_numbers=_AXES,
     )
 
 
@@ -58,34 +59,69 @@ def _patches(x: Array, size: int, stride: int, padding: int, paired: bool) -> Ar
     return lax.collapse(jnp.concatenate(windows, axis=-1), 0, 3)
 
 
+def _side_by_side(kernel: Array) -> Array:
+    """(3, 3, c, o) → (3, 4, c, 2o), the kernel of a pair of pixels."""
+    shifted = [jnp.pad(kernel, [(0, 0), (i, 1 - i), (0, 0), (0, 0)]) for i in range(2)]
+    return jnp.concatenate(shifted, axis=-1)
+
+
 def _matrix(kernel: Array, paired: bool) -> Array:
     """The kernel as the matrix that multiplies `_patches`."""
-    if paired:
-        shifted = [jnp.pad(kernel, [(0, 0), (i, 1 - i), (0, 0), (0, 0)]) for i in range(2)]
-        kernel = jnp.concatenate(shifted, axis=-1)
-    return lax.collapse(kernel, 0, 3)
+    return lax.collapse(_side_by_side(kernel) if paired else kernel, 0, 3)
 
 
 def _chunks(x: Array, rows_per_image: int) -> Array:
     """(n, ...) → (n/m, m, ...) as bits, for the largest m that keeps the patches in cache."""
-    most = max(1, _ROWS_PER_CHUNK // rows_per_image)
+    most = max(1, _ROWS_PER_CHUNK // max(1, rows_per_image))
     images = max(m for m in range(1, most + 1) if len(x) % m == 0)
     return _as_bits(x).reshape(-1, images, *x.shape[1:])
 
 
+def _shifted(x: Array, axis: int, by: int) -> Array:
+    """Moves x along an axis, filling with zeros."""
+    widths = [(by, -by, 0) if a == axis else (0, 0, 0) for a in range(x.ndim)]
+    return lax.pad(x, jnp.zeros((), x.dtype), widths)
+
+
+def _by_rows(bits: Array, kernel: Array) -> Array:
+    """A 3×3 convolution as three 1×3 ones in one product, which copies 3c a pixel and not 9c."""
+    (n, h, w, c), outputs = bits.shape, kernel.shape[-1]
+    line = bits.reshape(n, h, w * c)
+    across = jnp.concatenate([_shifted(line, 2, s * c).reshape(bits.shape) for s in (1, 0, -1)], -1)
+    matrix = kernel.transpose(1, 2, 0, 3).reshape(3 * c, 3 * outputs)
+    rows = _product(lax.collapse(across, 0, 3), matrix).reshape(n, h, w, -1)
+    above, level, below = jnp.split(rows, 3, axis=-1)
+    return _shifted(above, 1, 1) + level + _shifted(below, 1, -1)
+
+
+def _product(bits: Array, matrix: Array) -> Array:
+    return jnp.dot(bits.view(matrix.dtype), matrix, preferred_element_type="float32")
+
+
+def _two_at_once(x: Array, kernel: Array) -> Array:
+    """A 3×3 convolution with twice the outputs at half the positions."""
+    y = lax.conv_general_dilated(x, _side_by_side(kernel), (1, 2), [(1, 1)] * 2, None, None, _AXES)
+    return y.reshape(*x.shape[:3], -1)
+
+
 def _forward(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     size, _, channels, outputs = kernel.shape
-    if x.dtype != jnp.bfloat16 or (outputs < 2 * _WIDE and channels > 3):
-        return plain(x, kernel, stride, padding)
-    paired = _paired(x, kernel, stride)
-    matrix = _matrix(kernel.astype(x.dtype), paired)
+    paired, kernel = _paired(x, kernel, stride), kernel.astype(x.dtype)
+    rows_pay = (size, stride) == (3, 1) and min(channels, outputs) >= 32 and channels + outputs > 64
+    patches_pay = channels <= 3 or outputs >= 2 * _WIDE
+    if x.dtype != jnp.bfloat16 or not (rows_pay or patches_pay):
+        narrow = paired and outputs <= 16
+        return _two_at_once(x, kernel) if narrow else plain(x, kernel, stride, padding)
+    matrix = _matrix(kernel, paired)
     height, width = ((side + 2 * padding - size) // stride + 1 for side in x.shape[1:3])
 
-    def product(chunk: Array) -> Array:
-        patches = _patches(chunk, size, stride, padding, paired).view(x.dtype)
-        return _as_bits(jnp.dot(patches, matrix, preferred_element_type="float32").astype(x.dtype))
+    def convolved(bits: Array) -> Array:
+        if rows_pay:
+            return _as_bits(_by_rows(bits, kernel).astype(x.dtype))
+        patches = _patches(bits, size, stride, padding, paired)
+        return _as_bits(_product(patches, matrix).astype(x.dtype))
 
-    y = lax.map(product, _chunks(x, height * width // (1 + paired)))
+    y = lax.map(convolved, _chunks(x, height * width // 2))
     return y.reshape(len(x), height, width, outputs).view(x.dtype)
 
 
