@@ -36,6 +36,7 @@ def step(net, size, batch, steps, repeats, **_):
         "data.outliers": data,
         "data.test": test,
         "data.ood": {},
+        "eval.detectors": "",
         "train.batch_size": batch[0],
         "train.outlier_batch_size": batch[1],
         "train.steps": steps * (repeats + 1),

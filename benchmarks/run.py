@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from timing import heading, row
 
 from vpc_jax import config as configs
 from vpc_jax import metrics
@@ -24,8 +25,10 @@ NETWORKS = {
     "resnet18": (32, [128, 256]),
     "resnet9_16": (32, [128, 256]),
     "densenet121": (32, [128, 256]),
+    "resnet50": (224, [64, 64]),
+    "vit_b16": (224, [64, 64]),
 }
-CPU_BATCH = {"densenet121": [32, 64]}  # The plain peer needs over 20 GB for the full batch.
+CPU_BATCH = {"densenet121": [16, 32], "resnet50": [8, 8], "vit_b16": [4, 4]}
 COMPILED = ("wrn40_2", "resnet18")
 FAR = ("svhn", "textures", "places", "mnist")
 GPU_MINUTES = 7.8
@@ -51,16 +54,6 @@ class Runner:
         if "first_step_at" in result:
             result["start_seconds"] = result.pop("first_step_at") - began
         return result
-
-
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def heading(*cells):
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def compare(net, what, ours, peer, higher_is_better=True):

@@ -1,12 +1,16 @@
 """Measurements that both sides take in the same way. Imports neither framework."""
 
 import json
+import os
 import resource
 import statistics
+import subprocess
 import sys
 import time
 
 import numpy as np
+
+_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def median(work, repeats):
@@ -33,8 +37,34 @@ def scoring(score, size):
 
 
 def peak_host_bytes():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return _UNIT * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def heading(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def timed(work):
+    """Seconds for one call, and its result."""
+    began = time.perf_counter()
+    result = work()
+    return time.perf_counter() - began, result
+
+
+def child(*arguments):
+    """Seconds and peak MB of a fresh Python process, or of the largest that it started."""
+    command = [sys.executable, *map(str, arguments)]
+    began, process = time.perf_counter(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {command}")
+    return time.perf_counter() - began, _UNIT * usage.ru_maxrss / 1e6
 
 
 def serve(request, *jobs):

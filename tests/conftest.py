@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import hypothesis
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 from vpc_jax import main
 
@@ -39,6 +41,22 @@ def data(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing the page takes longer than a tiny run."""
+    monkeypatch.setattr("vpc_jax.report.page.render", lambda *_: "")
+
+
+@pytest.fixture(scope="session")
+def pictures(data, tmp_path_factory):
+    """The training set as PNG files, one folder a class."""
+    root, content = tmp_path_factory.mktemp("pictures"), np.load(data / "train.npz")
+    for index, (image, label) in enumerate(zip(content["images"], content["labels"], strict=True)):
+        (folder := root / content["class_names"][label]).mkdir(exist_ok=True)
+        Image.fromarray(image).save(folder / f"{index}.png")
+    return root
+
+
 class Command:
     """The training command on tiny data. Keyword arguments are overrides, with __ for a dot."""
 
@@ -59,6 +77,8 @@ class Command:
             "train.log_every": 1,
             "train.checkpoint_every": 10,
             "eval.batch_size": 16,
+            "eval.detectors": "",
+            "eval.bootstrap": 20,
         }
 
     def arguments(self, workdir=None, **overrides):
@@ -72,7 +92,12 @@ class Command:
     def spawn(self, *flags, devices=1, **overrides):
         command = [sys.executable, "-m", "vpc_jax.main", *self.arguments(**overrides), *flags]
         env = {**os.environ, "JAX_NUM_CPU_DEVICES": str(devices)}
-        return subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
+        return subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, start_new_session=True)
+
+    def rewind(self, step):
+        for checkpoint in (self.workdir / "checkpoints").iterdir():
+            if int(checkpoint.name) > step:
+                shutil.rmtree(checkpoint)
 
     def results(self, workdir=None):
         return json.loads(((workdir or self.workdir) / "results.json").read_text())
@@ -93,9 +118,17 @@ def train(data, tmp_path):
     return Command(data, tmp_path / "run")
 
 
+@pytest.fixture
+def copy(finished, train):
+    shutil.copytree(finished.workdir, train.workdir)
+    train.defaults = dict(finished.defaults)
+    return train
+
+
 @pytest.fixture(scope="session")
 def finished(data, tmp_path_factory):
     """A finished run, to read but not to change."""
     command = Command(data, tmp_path_factory.mktemp("finished") / "run")
+    command.defaults["eval.detectors"] = "auto"
     assert command() == 0
     return command

@@ -1,7 +1,7 @@
 """Out-of-distribution detection on JAX. Every score is higher for OOD."""
 
-from vpc_jax import geometry, losses, metrics, scores
+from vpc_jax import detectors, geometry, losses, metrics, scores
 from vpc_jax.errors import UserError
 from vpc_jax.evaluation.predictor import load
 
-__all__ = ["UserError", "geometry", "load", "losses", "metrics", "scores"]
+__all__ = ["UserError", "detectors", "geometry", "load", "losses", "metrics", "scores"]

@@ -1,6 +1,7 @@
 """Config defaults, loading, overrides and validation."""
 
 import ast
+import dataclasses
 import inspect
 import math
 import os
@@ -11,9 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
 
-from vpc_jax import methods
+from vpc_jax import detectors, methods
+from vpc_jax.detectors import odin
 from vpc_jax.errors import UserError, require, require_known
+from vpc_jax.evaluation import protocols
 
 FREE_ON_RESUME = (
     "eval.",
@@ -21,21 +25,33 @@ FREE_ON_RESUME = (
     "train.log_every",
     "train.checkpoint_every",
     "train.keep_checkpoints",
+    "train.profile_steps",
+    "data.workers",
+    "data.resident_gb",
 )
 # Groups whose keys the user names.
 _OPEN_GROUPS = ("data.ood", "data.ood_val", "method.custom")
 _POSITIVE = (
     *("train.batch_size", "train.learning_rate", "train.log_every", "train.checkpoint_every"),
     *("train.keep_checkpoints", "train.mining_keep", "eval.batch_size", "model.crop_fraction"),
+    *("eval.bank_size", "augment.min_area", "model.image_size"),
 )
 _BELOW_ONE = ("model.dropout", "data.val_fraction", "data.calibration_fraction", "train.momentum")
-_UP_TO_ONE = ("model.crop_fraction", "train.warmup", "train.mining_keep", "augment.outlier_share")
-_ANY_SIGN = ("eval.alpha", "eval.beta")
+_UP_TO_ONE = (
+    "model.crop_fraction",
+    "train.warmup",
+    "train.mining_keep",
+    "augment.outlier_share",
+    "augment.min_area",
+)
+_ANY_SIGN = ("eval.alpha", "eval.beta", "method.energy_oe.m_in", "method.energy_oe.m_out")
 _CHOICES = {
-    "train.optimizer": ("sgd", "muon", "adamw"),
+    "train.optimizer": ("sgd", "muon", "adamw", "lars"),
     "train.schedule": ("cosine", "linear"),
     "augment.fill": ("black", "reflect"),
     "eval.norm": ("1", "2"),
+    "eval.dtype": ("auto", "bfloat16", "float32"),
+    "eval.protocol": protocols.NAMES,
 }
 
 
@@ -59,7 +75,11 @@ def default() -> ConfigDict:
                 "crop_fraction": 1.0,
                 "mean": (125.3 / 255, 123.0 / 255, 113.9 / 255),
                 "std": (63.0 / 255, 62.1 / 255, 66.7 / 255),
-                "dropout": 0.3,
+                "dropout": placeholder(float),
+                "activation": "relu",
+                "projector": 0,
+                "init": "",
+                "frozen": False,
                 "dtype": "auto",
                 "remat": False,
             },
@@ -74,11 +94,14 @@ def default() -> ConfigDict:
                 "calibration_fraction": 0.05,
                 "ood": {},
                 "ood_val": {},
+                "resident_gb": 2.0,
+                "workers": 0,
             },
             "augment": {
                 "shift": 4,
                 "fill": "black",
                 "flip": True,
+                "min_area": 1.0,
                 "outlier_share": 0.0,
                 "outlier_sharpness": False,
             },
@@ -99,6 +122,9 @@ def default() -> ConfigDict:
                 "keep_best": False,
                 "mining": False,
                 "mining_keep": 0.5,
+                "make_outliers": False,
+                "balance": False,
+                "profile_steps": 0,
                 "log_every": 50,
                 "checkpoint_every": 1000,
                 "keep_checkpoints": 2,
@@ -110,6 +136,22 @@ def default() -> ConfigDict:
                 "beta": 100.0,
                 "norm": 2,
                 "flip": False,
+                "dtype": "auto",
+                "score_without_outliers": "",
+                "detectors": "auto",
+                "bank_size": 50_000,
+                "search": False,
+                "odin": odin.DEFAULTS,
+                # A head's own energy has no settings.
+                **{
+                    n: k.defaults
+                    for n, k in detectors.KINDS.items()
+                    if k.defaults and n != "energy"
+                },
+                **dataclasses.asdict(protocols.Protocol()),
+                "analyze": False,
+                "track": False,
+                "mixes": False,
             },
         }
     )
@@ -121,7 +163,7 @@ def find(name: str) -> Path:
         return Path(name)
     package = Path(__file__).parent  # A wheel has configs/ inside it, a checkout beside it.
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    packaged = {path.stem: path for path in folder.glob("*.py")}
+    packaged = {p.relative_to(folder).with_suffix("").as_posix(): p for p in folder.rglob("*.py")}
     short = name.removeprefix("configs/").removesuffix(".py")
     require(
         short in packaged,
@@ -130,13 +172,13 @@ def find(name: str) -> Path:
     return packaged[short]
 
 
-def load(name: str) -> ConfigDict:
-    """What the `get_config()` of a config file returns."""
+def call(name: str, function: str) -> Any:
+    """What a function of a config file returns."""
     path = find(name)
     try:
         namespace = runpy.run_path(os.fspath(path))
-        require("get_config" in namespace, f"{path} must define get_config().")
-        config = namespace["get_config"]()
+        require(function in namespace, f"{path} must define {function}() for this command.")
+        return namespace[function]()
     except UserError:
         raise
     except Exception as error:
@@ -145,7 +187,12 @@ def load(name: str) -> ConfigDict:
         ]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise UserError(f"{where}: {type(error).__name__}: {error}") from error
-    require(isinstance(config, ConfigDict), f"get_config() in {path} must return a ConfigDict.")
+
+
+def load(name: str) -> ConfigDict:
+    """What the `get_config()` of a config file returns."""
+    config = call(name, "get_config")
+    require(isinstance(config, ConfigDict), f"get_config() in {name} must return a ConfigDict.")
     return config
 
 
@@ -164,6 +211,7 @@ def flatten(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def _parse(key: str, text: str, like: Any) -> Any:
     if isinstance(like, str):
         return text
+    like = 0.0 if like is None else like
     try:
         value = ast.literal_eval(text.capitalize() if isinstance(like, bool) else text)
     except (ValueError, SyntaxError):
@@ -184,7 +232,10 @@ def _kind(like: Any) -> str:
 def assign(config: ConfigDict, key: str, value: Any) -> None:
     """Sets a dotted key."""
     group, _, name = key.rpartition(".")
-    (config[group] if group else config)[name] = value
+    try:
+        (config[group] if group else config)[name] = value
+    except (KeyError, TypeError) as error:
+        raise UserError(f"Cannot set {key} to {value!r}. Check the key and the type.") from error
 
 
 def override(config: ConfigDict, key: str, text: str) -> None:
@@ -207,13 +258,13 @@ def validate(config: ConfigDict) -> None:
         if key.startswith(own):
             continue
         require_known("config key", key, defaults)
-        if type(defaults[key]) in (int, float):
+        if type(value) in (int, float):
             require(math.isfinite(value), f"{key} must be finite, not {value}.")
             require(value >= 0 or key in _ANY_SIGN, f"{key} must be 0 or more, not {value}.")
     for key in _POSITIVE:
         require(values[key] > 0, f"{key} must be above 0.")
     for key in _BELOW_ONE:
-        require(values[key] < 1, f"{key} must be below 1, not {values[key]}.")
+        require((values[key] or 0) < 1, f"{key} must be below 1, not {values[key]}.")
     for key in _UP_TO_ONE:
         require(values[key] <= 1, f"{key} must be at most 1, not {values[key]}.")
     for key, choices in _CHOICES.items():
@@ -222,7 +273,8 @@ def validate(config: ConfigDict) -> None:
         len(values["model.mean"]) == len(values["model.std"]) == 3 and min(values["model.std"]) > 0,
         "model.mean and model.std need three numbers each, and std must be above 0.",
     )
-    require(values["train.epochs"] or values["train.steps"], "Set train.epochs or train.steps.")
+    lengths = ("train.epochs", "train.steps", "train.pretrain_epochs")
+    require(any(values[key] for key in lengths), "Set train.epochs or train.steps.")
 
 
 def method(config: ConfigDict) -> methods.Method:

@@ -97,8 +97,8 @@ def code_digest(value: Any) -> str:
     return hashlib.sha256("\n".join(_describe(value, set())).encode()).hexdigest()[:12]
 
 
-def of(config: Any, data: Roles) -> dict[str, Any]:
-    """Dotted keys and values, as they read back from JSON. Data counts by its content."""
+def settings(config: Any) -> dict[str, Any]:
+    """The dotted keys that shape training, apart from its data."""
     name = config.method.name
     shaping = {
         key: value
@@ -108,6 +108,12 @@ def of(config: Any, data: Roles) -> dict[str, Any]:
     }
     if name in config.method.custom:
         shaping[f"the source of method.custom.{name}"] = code_digest(config.method.custom[name])
+    return shaping
+
+
+def of(config: Any, data: Roles) -> dict[str, Any]:
+    """Dotted keys and values, as they read back from JSON. Data counts by its content."""
+    shaping = settings(config)
     val = data.val if config.train.keep_best else None
     for role, source in (("train", data.train), ("outliers", data.outliers), ("val", val)):
         shaping[f"data.{role}"] = source.fingerprint() if source else None

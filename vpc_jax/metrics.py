@@ -6,7 +6,7 @@ A NaN among the scores gives NaN.
 import functools
 from collections.abc import Callable
 from types import ModuleType
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -21,26 +21,28 @@ class Metric(Protocol):
     def __call__(self, id_scores: ArrayLike, ood_scores: ArrayLike) -> Array: ...
 
 
-def _metric(formula: Callable[..., Array]) -> Metric:
-    """Runs `formula(xp, id, ood)` on sorted scores, with xp = jax.numpy only under a transform.
+def _on_sorted(formulas: list[Any], id_scores: ArrayLike, ood_scores: ArrayLike) -> list[Array]:
+    """Runs each `formula(xp, id, ood)`, with xp = jax.numpy only under a transform.
 
     NumPy keeps float64 scores apart where float32 would tie them, and needs no compilation for
     each new pair of set sizes.
     """
+    xp = jnp if any(isinstance(x, jax.core.Tracer) for x in (id_scores, ood_scores)) else np
+    a, b = (xp.asarray(x) for x in (id_scores, ood_scores))
+    require(
+        a.ndim == b.ndim == 1 and a.size and b.size,
+        f"Scores must be two non-empty vectors, got shapes {a.shape} and {b.shape}.",
+    )
+    a, b = (xp.sort(x.astype(float)) for x in (a, b))
+    return [xp.where(xp.isnan(a[-1]) | xp.isnan(b[-1]), xp.nan, f(xp, a, b))[()] for f in formulas]
 
+
+def _metric(formula: Callable[..., Array]) -> Metric:
     def metric(id_scores: ArrayLike, ood_scores: ArrayLike) -> Array:
-        traced = any(isinstance(x, jax.core.Tracer) for x in (id_scores, ood_scores))
-        xp = jnp if traced else np
-        a, b = (xp.asarray(x) for x in (id_scores, ood_scores))
-        require(
-            a.ndim == b.ndim == 1 and a.size and b.size,
-            f"Scores must be two non-empty vectors, got shapes {a.shape} and {b.shape}.",
-        )
-        a, b = (xp.sort(x.astype(float)) for x in (a, b))
-        return xp.where(xp.isnan(a[-1]) | xp.isnan(b[-1]), xp.nan, formula(xp, a, b))[()]
+        return _on_sorted([formula], id_scores, ood_scores)[0]
 
     functools.update_wrapper(metric, formula)
-    del metric.__wrapped__  # type: ignore[attr-defined]  # help() should show this signature.
+    vars(metric)["formula"] = vars(metric).pop("__wrapped__")  # help() should show this signature.
     return metric
 
 
@@ -96,3 +98,9 @@ ALL: dict[str, Metric] = {
     "aupr_out": aupr_out,
     "fpr95_ood_positive": fpr95_ood_positive,
 }
+
+
+def every(id_scores: ArrayLike, ood_scores: ArrayLike) -> dict[str, Array]:
+    """All of the above, from one sort."""
+    formulas = [vars(metric)["formula"] for metric in ALL.values()]
+    return dict(zip(ALL, _on_sorted(formulas, id_scores, ood_scores), strict=True))

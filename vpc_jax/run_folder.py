@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib.util
 import io
 import json
 import os
@@ -23,6 +24,10 @@ FORMAT = 1
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         name = os.fspath(path)
+        require(
+            not name.startswith("gs://") or importlib.util.find_spec("gcsfs"),
+            "A gs:// path needs the gcs extra. In the checkout, run: pip install '.[gcs]'.",
+        )
         self.path = files.Path(name if "://" in name else os.path.abspath(os.path.expanduser(name)))
         self.config = self.path / "config.json"
         self.config_source = self.path / "config_source.py"
@@ -31,6 +36,8 @@ class RunFolder:
         self.description = self.path / "model.json"
         self.weights = self.path / "model.safetensors"
         self.scores = self.path / "scores.npz"
+        self.detectors = self.path / "detectors.safetensors"
+        self.tracking = self.path / "tracking"
         self.results = self.path / "results.json"
         self.report = self.path / "report.html"
 

@@ -3,9 +3,11 @@
 import ctypes
 import os
 import platform
+import warnings
 from pathlib import Path
 
 import jax
+from PIL import Image
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -22,8 +24,25 @@ def keep_freed_memory() -> None:
             mallopt(option, value)
 
 
+def join(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
+    """Joins the other hosts. Without a coordinator, JAX asks the cluster: TPU, GKE or Slurm."""
+    if coordinator is None:
+        jax.distributed.initialize()
+        return
+    local = coordinator.startswith(("127.", "localhost:"))
+    jax.distributed.initialize(
+        coordinator,
+        num_processes,
+        process_id,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator if local else None,
+    )
+
+
 def configure() -> None:
     """Switches on the persistent compile cache, and tunes a CPU's allocator."""
+    os.environ.setdefault("EPATH_USE_TF", "0")  # Buckets go through gcsfs, with TensorFlow or not.
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We have our own limit.
     if jax.config.jax_compilation_cache_dir is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", os.fspath(cache / "vpc_jax"))

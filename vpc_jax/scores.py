@@ -1,7 +1,10 @@
 """OOD scores in float32, higher for OOD. Each maps (..., K) to (...); s = ebv / τ."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -25,24 +28,51 @@ def vpc(
     return alpha * length(ebv) + beta * length(vebv)
 
 
+def namespace(x: Any) -> Any:
+    """jax.numpy for JAX arrays, else NumPy, which has no compilation to wait for."""
+    return jnp if isinstance(x, Array) else np
+
+
+def _shifted(logits: ArrayLike) -> tuple[Any, Any, Any]:
+    """The array library, the largest logit, and exp(f − that)."""
+    xp = namespace(logits)
+    f = xp.asarray(logits, "float32")
+    top = f.max(-1, keepdims=True)
+    return xp, top[..., 0], xp.exp(f - top)
+
+
 def msp(logits: ArrayLike) -> Array:
     """Maximum softmax probability p, as log((1 − p)/p).
 
     This ranks as −p does, but has no ties where float32 rounds p to 1. p = sigmoid(−score).
     """
-    logits = jnp.asarray(logits, jnp.float32)
-    others = jnp.arange(logits.shape[-1]) != logits.argmax(-1)[..., None]
-    return jax.nn.logsumexp(logits - logits.max(-1, keepdims=True), axis=-1, where=others)
+    xp = namespace(logits)
+    f = xp.asarray(logits, "float32")
+    winner = f.argmax(-1)[..., None]
+    others = xp.where(xp.arange(f.shape[-1], dtype="int32") == winner.astype("int32"), -xp.inf, f)
+    return -energy(others) - xp.take_along_axis(f, winner, -1)[..., 0]
 
 
 def max_logit(logits: ArrayLike) -> Array:
     """−max f."""
-    return -jnp.asarray(logits, jnp.float32).max(-1)
+    return -namespace(logits).asarray(logits, "float32").max(-1)
 
 
 def energy(logits: ArrayLike, temperature: float = 1.0) -> Array:
     """−T·logsumexp(f/T)."""
-    return -temperature * jax.nn.logsumexp(jnp.asarray(logits, jnp.float32) / temperature, -1)
+    xp, top, exp = _shifted(logits if temperature == 1 else logits / temperature)
+    return -temperature * (top + xp.log(exp.sum(-1)))
+
+
+def gen(logits: ArrayLike, gamma: float = 0.1, top: int = 100) -> Array:
+    """Generalised entropy: Σ p^γ·(1 − p)^γ over the `top` largest probabilities."""
+    xp = namespace(logits)
+    ascending = xp.sort(xp.asarray(logits, "float32"), axis=-1)
+    _, _, exp = _shifted(ascending)
+    rest = exp[..., :-1].sum(-1, keepdims=True)  # 1 − p of the winner, free of cancellation.
+    p, q = exp[..., -top:], 1 + rest - exp[..., -top:]
+    q = xp.concatenate([q[..., :-1], rest], axis=-1)
+    return ((p * q / (1 + rest) ** 2) ** gamma).sum(-1)
 
 
 def l2(logits: ArrayLike) -> Array:

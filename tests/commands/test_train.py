@@ -1,5 +1,7 @@
 """The training command, as users run it."""
 
+import collections
+import dataclasses
 import shutil
 import signal
 import time
@@ -9,7 +11,11 @@ import pytest
 import safetensors.numpy
 
 from vpc_jax import main
+from vpc_jax.data import roles
+from vpc_jax.data.source import Records, Source
 from vpc_jax.run_folder import RunFolder
+
+pytestmark = pytest.mark.usefixtures("no_report")
 
 CUSTOM = """
 import jax.numpy as jnp
@@ -61,12 +67,6 @@ def test_a_run_folder_is_complete(finished):
     assert results["accuracy"] > 90 and results["scores"]["vpc"]["stripes"]["auroc"] > 90
 
 
-@pytest.mark.parametrize("method", ["oe", "ce"])
-def test_the_baselines_learn(train, method):
-    assert train(method__name=method) == 0
-    assert train.results()["accuracy"] > 90 and train.results()["default_score"] == "msp"
-
-
 @pytest.mark.parametrize(
     "overrides, cause",
     [
@@ -81,6 +81,11 @@ def test_the_baselines_learn(train, method):
         ({"data__outliers": ""}, "data.outliers"),
         ({"data__test": "demo:test"}, "out of range"),
         ({"train__batch_size": 18}, "4 devices"),
+        ({"method__name": "energy_oe", "method__energy_oe__m_in": -5}, "below m_out"),
+        ({"eval__detectors": "vim"}, "linear head"),
+        ({"eval__detectors": "knn", "eval__knn__k": 500}, "k must be"),
+        ({"eval__search": True}, "validation data"),
+        ({"model__frozen": True}, "trained weights"),
         ({"train__keep_best": True}, "validation"),
         ({"train__mining": True, "method__name": "ce"}, "train.mining"),
     ],
@@ -117,12 +122,6 @@ def test_a_run_in_use_is_refused(finished, capsys):
     assert "Another command" in capsys.readouterr().err
 
 
-def rewind(train, step):
-    for checkpoint in (train.workdir / "checkpoints").iterdir():
-        if int(checkpoint.name) > step:
-            shutil.rmtree(checkpoint)
-
-
 def test_resuming_anywhere_ends_bit_for_bit_the_same(train, data, tmp_path):
     train.defaults |= {
         "train.pretrain_epochs": 20,
@@ -137,7 +136,7 @@ def test_resuming_anywhere_ends_bit_for_bit_the_same(train, data, tmp_path):
     weights, losses = train.weights(), [row["loss"] for row in train.log()]
     moved = shutil.copy(data / "train.npz", tmp_path)
     for step in (21, 10, 6):  # Within a mined epoch, between the stages, and in the first.
-        rewind(train, step)
+        train.rewind(step)
         assert train(data__train=moved, eval__batch_size=8) == 0
         assert train.results()["resumed_from"] == step
         assert train.weights() == weights and [row["loss"] for row in train.log()] == losses
@@ -197,3 +196,55 @@ def test_default_workdirs_tell_runs_apart_but_not_their_cadence():
     name = main.default_workdir
     assert name("configs/demo.py", {"seed": "1", "train.log_every": "5"}) == "runs/demo-seed=1"
     assert name("demo", {"data.train": "a/b"}) != name("demo", {"data.train": "a_b"})
+
+
+def test_training_never_reads_the_test_set(train, monkeypatch):
+    class Untouchable(Records):
+        def __len__(self):
+            return 5
+
+        def read(self, rows):
+            raise PermissionError("test data was read")
+
+    assign = roles.assign
+    test = Source.of("test", Untouchable())
+    monkeypatch.setattr(roles, "assign", lambda **k: dataclasses.replace(assign(**k), test=test))
+    assert train(method__name="cider", train__steps=8) == 2
+    assert (train.workdir / "model.safetensors").exists() and train.log()[-1]["step"] == 8
+
+
+def test_streaming_gives_the_same_run_as_data_on_the_device(train, pictures, tmp_path):
+    train.defaults |= {"data.train": pictures, "train.steps": 12, "train.mining": True}
+    assert train(train__profile_steps=2) == 0
+    assert list(train.workdir.glob("plugins/profile/*/*.xplane.pb"))
+    assert train(workdir=tmp_path / "streamed", data__resident_gb=0, data__workers=2) == 0
+    assert train.weights() == train.weights(tmp_path / "streamed")
+
+
+def test_unreadable_files_are_all_named_before_training(train, pictures, tmp_path, capsys):
+    shutil.copytree(pictures, tmp_path / "mine")
+    for name in ("red/empty.jpg", "blue/text.png"):
+        (tmp_path / "mine" / name).write_text("no picture" * ("text" in name))
+    assert train(data__train=tmp_path / "mine") == 2
+    message = capsys.readouterr().err
+    assert "empty.jpg" in message and "text.png" in message and not train.workdir.exists()
+
+
+def test_a_frozen_backbone_embeds_each_image_once(train, finished, pictures, monkeypatch):
+    read, counts = Source.read, collections.Counter()
+
+    def counting(source, indices, view, crop=None, **options):
+        counts.update(set(map(source.path, indices)) if source.has_files and not crop else [])
+        return read(source, indices, view, crop, **options)
+
+    monkeypatch.setattr(
+        Source, "read", lambda *a, **k: counting(*a[:4], **k) if len(a) < 5 else read(*a)
+    )
+    train.config = "folder"
+    train.defaults = {"model.name": "resnet8_4", "model.image_size": 8, "train.steps": 100}
+    assert train(model__init=finished.workdir, data__train=pictures) == 0
+    results = train.results()
+    assert results["accuracy"] > 90 and results["default_score"] != "vpc"
+    assert len(counts) == 101 and sum(counts.values()) == 101 + 8  # The report's gallery.
+    before, after = (safetensors.numpy.load(run.weights()) for run in (finished, train))
+    assert all(np.array_equal(after[k], x) for k, x in before.items() if k.startswith("backbone"))

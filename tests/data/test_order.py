@@ -50,7 +50,7 @@ def test_shift_and_flip_gives_every_padded_crop_and_nothing_else():
 def test_zoom_matches_pillow():
     image = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)
     expected = Image.fromarray(image).resize((16, 16), Image.Resampling.BILINEAR, (2, 4, 10, 12))
-    ours = augment.zoom(image[None], *np.array([[0.5], [0.25], [0.125]]))
+    ours = augment.zoom(image[None], *np.array([[0.125], [0.25], [0.5], [0.5]]))
     assert np.abs(ours[0] - np.asarray(expected)).max() <= 1.01
 
 

@@ -13,7 +13,7 @@ PIXELS = np.random.default_rng(0).integers(256, size=(10, 8, 8, 3), dtype=np.uin
 
 
 def everything(source, size=8):
-    return source.read(np.arange(len(source)), View(size))
+    return source.read(np.arange(len(source)), View(size))[0]
 
 
 def test_the_same_pixels_come_through_every_array_format(tmp_path):
@@ -23,7 +23,7 @@ def test_the_same_pixels_come_through_every_array_format(tmp_path):
     for name in ("a.npz", "a.npy", "a.mat"):
         assert np.array_equal(everything(open_source("{dir}/" + name, str(tmp_path))), PIXELS)
     assert isinstance(open_source(str(tmp_path / "a.npy")).pictures, np.memmap)
-    assert list(open_source(str(tmp_path / "a.mat")).labelled().labels) == [*range(1, 10), 0]
+    assert list(open_source(str(tmp_path / "a.mat")).labelled().known_labels) == [*range(1, 10), 0]
 
 
 def test_grey_and_oblong_images_are_brought_to_the_input():
@@ -65,7 +65,7 @@ def test_a_damaged_file_is_named(tmp_path, suffix, content):
 
 def test_classes_are_matched_by_name():
     source = Source.of("x", PIXELS[:2], np.array([0, 1]), ["dog", "cat"])
-    assert list(source.labelled(["ant", "cat", "dog"]).labels) == [2, 1]
+    assert list(source.labelled(["ant", "cat", "dog"]).known_labels) == [2, 1]
     with pytest.raises(UserError, match="dog"):
         source.labelled(["cat", "ant"])
 

@@ -11,7 +11,9 @@ from vpc_jax.models.classifier import Classifier, Description
 
 def build(name, classes=10, size=32, **options):
     names = [str(i) for i in range(classes)]
-    return Classifier(Description(name, {"kind": "linear"}, names, size), **options)
+    return Classifier(
+        Description(name, {"kind": "linear"}, names, size, large=size > 64), **options
+    )
 
 
 @pytest.mark.parametrize(
@@ -23,6 +25,14 @@ def build(name, classes=10, size=32, **options):
         ("densenet121", 10, 32, 1024, 6_956_298),
         ("resnet9_16", 10, 32, 128, 412_954),
         ("resnet50", 1000, 224, 2048, 25_557_032),
+        ("resnet152", 1000, 224, 2048, 60_192_808),
+        ("resnext50_32x4d", 1000, 224, 2048, 25_028_904),
+        ("wide_resnet50_2", 1000, 224, 2048, 68_883_240),
+        ("densenet161", 1000, 224, 2208, 28_681_000),
+        ("densenet201", 1000, 224, 1920, 20_013_928),
+        ("mobilenetv2_100", 1000, 224, 1280, 3_504_872),
+        ("vit_b16", 1000, 224, 768, 86_567_656),
+        ("vit_b32", 1000, 224, 768, 88_224_232),
     ],
 )
 def test_parameter_counts_are_the_published_ones(name, classes, size, dim, count):

@@ -34,6 +34,9 @@ def assert_same(fast, plain, arguments, tolerance):
         (6, 32, 3, 8, 3, 1),
         (7, 9, 64, 64, 3, 1),
         (4, 16, 32, 32, 3, 1),
+        (3, 8, 32, 64, 3, 1),
+        (4, 8, 16, 32, 3, 1),
+        (4, 8, 64, 128, 3, 2),
         (4, 9, 64, 8, 3, 2),
         (4, 8, 64, 64, 1, 1),
         (4, 8, 16, 32, 1, 2),
@@ -87,3 +90,8 @@ def test_dropout_keeps_its_rate_and_differs_between_layers():
 def test_max_pool_matches_xla_also_under_ties(side):
     x = draw(3, side, side, 5).round()
     assert_same(layers.max_pool, lambda x: nnx.max_pool(x, (2, 2), (2, 2)), (x,), 0)
+
+
+def test_a_dense_layer_matches_the_plain_product():
+    arguments = draw(4, 5, 64, dtype="bfloat16"), draw(64, 128)
+    assert_same(convolution.dense, lambda x, m: x @ m.astype(x.dtype), arguments, 2e-2)

@@ -28,11 +28,11 @@ def lay_out(method, **options):
 
 def one_step(method, devices, backbone="wrn10_1", augmentation=None):
     mesh, (phase,) = meshes.create(jax.devices()[:devices]), lay_out(method, steps=10)
-    model = Classifier(Description(backbone, method.head, "abc", 8, dropout=0.3))
+    model = Classifier(Description(backbone, method.head, "abc", 8))
     graph, params, statistics = nnx.split(model, nnx.Param, nnx.BatchStat)
     zero, optimizer = np.uint32(0), phase.optimizer.init(params)
     state = step.State(zero, order.stream_seeds(0), params, statistics, optimizer, None, None, zero)
-    train_step = step.build(graph, phase, augmentation or Augmentation(), 8, mesh)
+    train_step = step.build(graph, phase, augmentation or Augmentation(), (8, 8, 3), mesh)
     return model, *train_step(*meshes.replicate((state, INLIERS, OUTLIERS), mesh))
 
 
@@ -49,7 +49,7 @@ def test_batch_statistics_are_those_of_the_joint_batch(devices):
     unchanged = Augmentation(shift=0, flip=False)
     model, state, _ = one_step(methods.oe.build(), devices, "resnet8_4", unchanged)
     pixels = np.concatenate([INLIERS.images, OUTLIERS.images]).reshape(-1, 8, 8, 3)
-    joint = model.backbone.body.blocks[0].conv(np.float32(pixels / 255 - 0.5) / 0.25)
+    joint = model.backbone.body.blocks[0].layer(np.float32(pixels / 255 - 0.5) / 0.25)
     norm = state.statistics["backbone"]["body"]["blocks"][0]["norm"]
     assert_allclose(norm["variance"][...], 0.9 + 0.1 * joint.var((0, 1, 2), ddof=1), rtol=1e-5)
 
@@ -84,7 +84,7 @@ def test_two_stages_share_the_steps(steps, edges):
 
 def test_mining_keeps_the_outliers_that_look_most_like_id():
     scores = RNG.permutation(100)
-    survey = Survey(None, lambda rows: {"msp": scores[rows]}, None, 100, 50, RNG)
+    survey = Survey(None, lambda rows: {"msp": scores[rows], "energy": 0}, None, 0, 100, 50, RNG)
     state, rows = mining.hardest("msp", 0.25, lambda _, state: (state + 1, None))(survey, 0)
     assert state == 1 and sorted(scores[rows]) == sorted(2 * list(range(25)))
 

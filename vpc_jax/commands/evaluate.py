@@ -5,14 +5,16 @@ from typing import Any
 
 from jax.experimental import multihost_utils
 
-from vpc_jax import files
+from vpc_jax import detectors, files
 from vpc_jax import mesh as meshes
 from vpc_jax.data import roles
-from vpc_jax.data.images import View
 from vpc_jax.evaluation.evaluate import Evaluation
-from vpc_jax.evaluation.scorer import Scorer, Settings
+from vpc_jax.evaluation.predictor import scorer_of
+from vpc_jax.evaluation.scorer import Scorer
 from vpc_jax.report import page, table
 from vpc_jax.run_folder import RunFolder
+
+_SETTINGS = ("score_settings", "detectors", "odin", "bank_size", "protocol", "default_score")
 
 
 def _load(folder: RunFolder) -> Evaluation:
@@ -25,44 +27,49 @@ def keep_added_sets(
     """Carries over the sets that `eval` added. They are scored again only if settings changed."""
     if not (folder.results.exists() and folder.scores.exists()):
         return
-    before = _load(folder)
-    for name, columns in before.ood_scores().items():
-        about = before.results["ood_sets"][name]
-        if name in named_by_config:
+    before, now = _load(folder), files.as_json(evaluation.results)
+    for name, about in before.results["ood_sets"].items():
+        if name in named_by_config or not about["added"]:
             continue
-        if before.results["score_settings"] == evaluation.results["score_settings"]:
-            evaluation.add(name, about, columns)
+        if all(before.results[key] == now[key] for key in _SETTINGS):
+            arrays = (before.scores[f"{kind}/{name}"] for kind in ("ood", "portrait/ood"))
+            evaluation.add(name, about, *arrays)
         else:
-            evaluation.add_sources(scorer, roles.open_named({name: about["source"]}))
+            directory = folder.read(folder.config)["data"]["dir"]
+            evaluation.add_sources(
+                scorer, roles.open_named({name: about["source"]}, directory), added=True
+            )
 
 
-def publish(folder: RunFolder, evaluation: Evaluation) -> dict[str, Any]:
+def publish(
+    folder: RunFolder,
+    evaluation: Evaluation,
+    fitted: Mapping[str, detectors.Detector] | None = None,
+    quiet: bool = False,
+) -> dict[str, Any]:
     multihost_utils.sync_global_devices("evaluated")  # No host is still reading the old results.
-    results, score = evaluation.results, evaluation.results["default_score"]
+    results = evaluation.results
     if meshes.is_leader():
+        if fitted:
+            detectors.save(fitted, folder.detectors)
         folder.save_scores(evaluation.scores)
         folder.write(folder.results, results)
-        inliers = evaluation.scores["test"][score]
-        ood = {name: columns[score] for name, columns in evaluation.ood_scores().items()}
-        html = page.render(folder.path.name, results, inliers, ood, folder.load_metrics())
-        files.write(folder.report, html)
-        print(f"{table.text(results)}\n\nReport: {folder.report}")
+        names, log = folder.load_description().class_names, folder.load_metrics()
+        files.write(
+            folder.report, page.render(folder.path.name, results, evaluation.scores, names, log)
+        )
+        if not quiet:
+            print(f"{table.text(results)}\n\nReport: {folder.report}")
     return results
 
 
 def run(workdir: str, ood: Mapping[str, str]) -> dict[str, Any]:
     """Needs only the run folder and the new sets. A known name gets the new set's figures."""
     folder = RunFolder(workdir)
-    config, description = folder.read(folder.config), folder.load_description()
+    config = folder.read(folder.config)
     sets = roles.open_named(ood, config["data"]["dir"])
     with folder.locked():
         evaluation = _load(folder)
-        scorer = Scorer(
-            folder.load_model(),
-            View(description.image_size, description.crop_fraction),
-            Settings(**evaluation.results["score_settings"]),
-            config["eval"]["batch_size"],
-            meshes.create(),
-        )
-        evaluation.add_sources(scorer, sets)
+        scorer = scorer_of(folder, config["eval"]["batch_size"], meshes.create())
+        evaluation.add_sources(scorer, sets, added=True)
         return publish(folder, evaluation)

@@ -1,7 +1,5 @@
 """`train`: check the input, train or resume, evaluate and report."""
 
-import dataclasses
-import functools
 import json
 import time
 from typing import Any
@@ -10,105 +8,21 @@ from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
 from vpc_jax import config as configs
-from vpc_jax import files, identity
+from vpc_jax import detectors, files, identity
 from vpc_jax import mesh as meshes
+from vpc_jax.commands import analyze, assembly
+from vpc_jax.commands.assembly import pick
 from vpc_jax.commands.evaluate import keep_added_sets, publish
-from vpc_jax.data import roles
-from vpc_jax.data.augment import Augmentation
-from vpc_jax.data.images import View
-from vpc_jax.errors import require, require_known
-from vpc_jax.evaluation import scorer
+from vpc_jax.data import downloads, folders, roles
+from vpc_jax.errors import require
+from vpc_jax.evaluation import fitting, protocols
 from vpc_jax.evaluation.evaluate import describe, evaluate
-from vpc_jax.methods import Method
-from vpc_jax.models import classifier
 from vpc_jax.run_folder import RunFolder
-from vpc_jax.training import loop, optimizers, plan
-from vpc_jax.training.feeds import Feed
+from vpc_jax.training import loop
 
 
-def _pick(cls: Any, group: ConfigDict) -> Any:
-    """A dataclass from the config keys that have its fields' names."""
-    return cls(**{field.name: group[field.name] for field in dataclasses.fields(cls)})
-
-
-def _uses_outliers(method: Method) -> bool:
-    return any(stage.outliers for stage in method.stages)
-
-
-def _open_data(config: ConfigDict, method: Method, devices: int) -> roles.Roles:
-    keys, train = config.data.to_dict(), config.train
-    if _uses_outliers(method):
-        require(
-            keys["outliers"] and train.outlier_batch_size,
-            f"Method '{config.method.name}' trains on outliers. Set data.outliers and a "
-            "train.outlier_batch_size above 0, or use method.name=ce.",
-        )
-    else:
-        keys["outliers"] = ""
-    for key in ["batch_size", *["outlier_batch_size"] * _uses_outliers(method)]:
-        require(
-            train[key] % devices == 0,
-            f"train.{key}={train[key]} cannot be split over {devices} devices. "
-            f"Use a multiple, such as {train[key] + -train[key] % devices}.",
-        )
-    data = roles.assign(**keys)
-    for key, wanted in (("train.keep_best", train.keep_best), ("data.ood_val", data.ood_val)):
-        require(
-            data.val or not wanted,
-            f"{key} needs ID validation data. Set data.val or data.val_fraction.",
-        )
-    return data
-
-
-def describe_model(config: ConfigDict, method: Method, data: roles.Roles) -> classifier.Description:
-    keys = {k: config.model[k] for k in ("image_size", "crop_fraction", "mean", "std", "dropout")}
-    return classifier.Description(
-        config.model.name, method.head, data.train.class_names or (), **keys
-    )
-
-
-def build_trainer(
-    config: ConfigDict, method: Method, data: roles.Roles, description: classifier.Description
-) -> loop.Trainer:
-    train, mesh = config.train, meshes.create()
-    phases = plan.lay_out(
-        method,
-        _pick(optimizers.Recipe, train),
-        num_images=len(data.train),
-        batch_size=train.batch_size,
-        outlier_batch_size=train.outlier_batch_size,
-        epochs=train.epochs,
-        steps=train.steps,
-        pretrain_epochs=train.pretrain_epochs,
-        pretrain_learning_rate=train.pretrain_learning_rate,
-        mining_keep=train.mining_keep if train.mining else None,
-    )
-    dtype = classifier.backbone_dtype(config.model.dtype)
-    model = classifier.Classifier(description, config.seed, dtype, config.model.remat)
-    view = View(description.image_size, description.crop_fraction)
-    sizes = len(description.class_names), model.backbone.dim
-    return loop.Trainer(
-        model=model,
-        method_state=method.init_state(*sizes) if method.init_state else None,
-        phases=phases,
-        inliers=Feed(data.train, view, mesh),
-        outliers=Feed(data.outliers, view, mesh) if data.outliers else None,
-        selection=data.val if train.keep_best else None,
-        augmentation=_pick(Augmentation, config.augment),
-        make_scorer=functools.partial(
-            scorer.Scorer,
-            view=view,
-            settings=scorer.Settings(),
-            batch_size=config.eval.batch_size,
-            mesh=mesh,
-        ),
-        image_size=description.image_size,
-        seed=config.seed,
-        mesh=mesh,
-    )
-
-
-def _require_same_run(folder: RunFolder, shaping: dict[str, Any]) -> None:
+def _require_same_run(folder: RunFolder, shaping: dict[str, Any]) -> bool:
+    """Returns whether the run has started before."""
     saved = folder.saved_identity()
     changes = [] if saved is None else identity.differences(saved, shaping)
     require(
@@ -116,20 +30,57 @@ def _require_same_run(folder: RunFolder, shaping: dict[str, Any]) -> None:
         f"{folder} holds another run: {'; '.join(changes[:6])}. "
         "Undo that to resume it, or use another --workdir.",
     )
+    return saved is not None
+
+
+def _require_readable(data: roles.Roles) -> None:
+    own = [data.train, data.val, data.calibration, data.test]
+    sources = [*own, data.outliers, *data.ood.values(), *data.ood_val.values()]
+    wholes = {s.name: s.whole() for s in sources if s and s.has_files}
+    for source in wholes.values():
+        if not source.name.startswith("catalogue:"):
+            folders.require_readable(source)
+
+
+def _detector_plan(config: ConfigDict, score: str) -> fitting.Plan:
+    named = [name for name in config.eval.detectors.replace(",", " ").split() if name != "auto"]
+    settings = {name: dict(config.eval.get(name, {})) for name in [*detectors.KINDS, "odin"]}
+    auto = "auto" in config.eval.detectors.replace(",", " ").split()
+    return fitting.Plan([score, *named], auto, settings, config.eval.bank_size, config.eval.search)
+
+
+def prepare(config: ConfigDict) -> None:
+    """`prepare`: downloads and converts the config's data, and trains nothing."""
+    configs.validate(config)
+    keys = assembly.data_keys(config, configs.method(config))
+    downloads.ensure(roles.source_names(keys), keys["dir"], convert=True)
+    print("The data is ready.")
 
 
 def run(config: ConfigDict, workdir: str, config_source: bytes | None = None) -> dict[str, Any]:
     """Returns the content of results.json."""
     configs.validate(config)
-    method, folder = configs.method(config), RunFolder(workdir)
-    data = _open_data(config, method, meshes.create().size)
-    shaping = identity.of(config, data)
-    _require_same_run(folder, shaping)
+    method, folder, mesh = configs.method(config), RunFolder(workdir), meshes.create()
+    assembly.require_divisible(config, method, mesh.size)
+    data = assembly.open_data(config, method)
+    began = time.monotonic()
+    model, description, origins = assembly.build_model(config, method, data)
+    shaping = identity.of(config, data) | origins
+    resuming = _require_same_run(folder, shaping)
 
-    began, description = time.monotonic(), describe_model(config, method, data)
-    trainer = build_trainer(config, method, data, description)
-    score, settings = config.eval.score or method.score, _pick(scorer.Settings, config.eval)
-    require_known("eval.score", score, scorer.names(trainer.model))
+    makes_outliers = config.train.make_outliers and not data.outliers
+    score = config.eval.score or (makes_outliers and config.eval.score_without_outliers)
+    plan = _detector_plan(config, score or method.score)
+    make_scorer = assembly.scorer_maker(config, description, mesh)
+    fitting.check(make_scorer(model), data, plan)
+    phases = assembly.phases(config, method, data)
+    if not resuming:
+        _require_readable(data)
+    if config.model.frozen:
+        data = assembly.embedded(data, make_scorer(model))
+    trainer = assembly.build_trainer(config, method, data, model, phases, make_scorer, mesh)
+    if config.eval.track:
+        trainer.observer = analyze.tracker(folder, data)
     trainer.check()
 
     multihost_utils.sync_global_devices("checked")
@@ -140,20 +91,31 @@ def run(config: ConfigDict, workdir: str, config_source: bytes | None = None) ->
             folder.write(folder.config, {**plain, "identity": shaping})
             if config_source is not None:
                 files.write(folder.config_source, config_source)
-        outcome = trainer.run(folder, _pick(loop.Cadence, config.train), began)
+        outcome = trainer.run(folder, pick(loop.Cadence, config.train), began)
+        if config.model.frozen:
+            outcome.model.backbone = model.backbone
         if meshes.is_leader():
             folder.save_model(outcome.model, description)
-        final = trainer.make_scorer(outcome.model, settings=settings)  # type: ignore[call-arg]
-        evaluation = evaluate(final, data, score)
+        began = time.monotonic()
+        final, searches = fitting.fit(make_scorer(outcome.model), data, plan)
+        fit_seconds = time.monotonic() - began
+        evaluation = evaluate(final, data, plan.named[0], pick(protocols.Protocol, config.eval))
         evaluation.results.update(
-            train_seconds=round(outcome.train_seconds, 2),
+            train_seconds=round(outcome.train_seconds + fit_seconds, 2),
+            fit_seconds=round(fit_seconds, 2),
             resumed_from=outcome.resumed_from,
-            steps=trainer.phases[-1].stop,
+            steps=phases[-1].stop,
             method=config.method.name,
             model=config.model.name,
             seed=config.seed,
             outliers=describe(data.outliers) if data.outliers else None,
-            score_settings=dataclasses.asdict(settings),
+            bank_size=plan.bank_size,
+            search=searches,
         )
         keep_added_sets(folder, evaluation, final, named_by_config=config.data.ood.keys())
-        return publish(folder, evaluation)
+        if config.eval.analyze or config.eval.track or config.eval.mixes:
+            publish(folder, evaluation, final.detectors)  # First, in case the analysis refuses.
+            headline = analyze.of_run(folder, final, data.test, data.ood, config.eval.mixes)
+            evaluation.results["geometry"] = headline
+            return publish(folder, evaluation, quiet=True)
+        return publish(folder, evaluation, final.detectors)

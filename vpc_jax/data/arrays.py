@@ -1,25 +1,28 @@
 """Reading and checking image arrays: .npz, memory-mapped .npy, and SVHN's .mat."""
 
+import contextlib
+import mmap
 import os
+import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import scipy.io
 
 from vpc_jax.errors import UserError, require
 
 SUFFIXES = (".npz", ".npy", ".mat")
 MAX_CLASSES = 100_000
+_MAPPED_FROM = 2**24  # Bytes from which an .npz is unpacked to a temporary file, not to memory.
 
 
 def read(path: str) -> dict[str, np.ndarray]:
     """The file's `images`, and its `labels` and `class_names` if it has them. Unchecked."""
-    import scipy.io
-
-    suffix = os.path.splitext(path)[1].lower()
-    try:
-        if suffix == ".mat":
+    with _reading(path):
+        if path.lower().endswith(".mat"):
             return _svhn(scipy.io.loadmat(path), path)
         content = np.load(path, mmap_mode="r")
         if isinstance(content, np.ndarray):
@@ -27,7 +30,28 @@ def read(path: str) -> dict[str, np.ndarray]:
         with content:
             found = ", ".join(content.files)
             require("images" in content, f"{path} has no array named 'images'. It has: {found}.")
-            return {k: content[k] for k in ("images", "labels", "class_names") if k in content}
+            others = {k: content[k] for k in ("labels", "class_names") if k in content}
+            if content.zip.getinfo("images.npy").file_size < _MAPPED_FROM:
+                return {"images": content["images"], **others}
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+                unpacked = content.zip.extract("images.npy", scratch)
+                return {"images": np.load(unpacked, mmap_mode="r"), **others}
+
+
+def read_all(path: str) -> dict[str, np.ndarray]:
+    """Every array of an .npz."""
+    require(os.path.isfile(path), f"{path} does not exist. Check the path.")
+    with _reading(path):
+        content = np.load(path, mmap_mode="r")
+        require(not isinstance(content, np.ndarray), f"{path} is one array. Save it by np.savez.")
+        with content:
+            return dict(content)
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
     except UserError:
         raise
     except (
@@ -46,6 +70,14 @@ def read(path: str) -> dict[str, np.ndarray]:
         raise UserError(
             f"Cannot read {path}: {cause}. Save it again as plain number and string arrays."
         ) from error
+
+
+def take(images: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """images[rows]. The pages of a mapped file go back to the system's cache afterwards."""
+    taken = np.asarray(images[rows])
+    if hasattr(mapping := getattr(images, "_mmap", None), "madvise"):
+        mapping.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
+    return taken
 
 
 def _svhn(content: dict[str, Any], path: str) -> dict[str, np.ndarray]:
@@ -87,7 +119,7 @@ def check_images(images: np.ndarray, origin: str) -> np.ndarray:
     return images.astype(np.uint8)
 
 
-def check_labels(labels: np.ndarray, count: int, classes: int | None, origin: str) -> np.ndarray:
+def check_labels(labels: np.ndarray, count: int, classes: int, origin: str) -> np.ndarray:
     """Returns the labels as int32 (count,), or says why they are not in 0..classes − 1."""
     require(
         labels.shape in ((count,), (count, 1)),

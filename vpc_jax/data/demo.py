@@ -12,6 +12,7 @@ from vpc_jax.errors import require_known
 
 _ID_DIGITS = 6
 _PATCH = 32
+_TOY = ["toy_train", "toy_test", "toy_ood"]
 # Photo columns. Training outliers and test OOD share no pixel.
 _PHOTO_PARTS = {"outliers": (slice(0, 384), 4000), "photos": (slice(384, None), 500)}
 
@@ -23,9 +24,21 @@ def _photo_patches(columns: slice, count: int) -> np.ndarray:
     return np.stack([photos[p, y : y + _PATCH, x : x + _PATCH] for p, y, x in corners])
 
 
+def _toy(part: str) -> Source:
+    """Points in the plane as plain images: red is x, green is y. Two classes, and OOD between."""
+    rng = np.random.default_rng(_TOY.index(part))
+    labels = np.arange(1000) % 2
+    centres = [[0, 0]] if part == "toy_ood" else np.array([[-2, -2], [2, 2]])[labels]
+    points = np.pad(centres + rng.normal(0, 0.4, (len(labels), 2)), [(0, 0), (0, 1)])
+    pixels = (127.5 + 25.5 * points).round().astype(np.uint8)
+    return Source.of(f"demo:{part}", np.tile(pixels[:, None, None], (1, 4, 4, 1)), labels)
+
+
 def load(part: str) -> Source:
-    """`train` and `test` are digits 0 to 5, `unseen` is 6 to 9; the rest are photo patches."""
-    require_known("demo source", part, ["train", "test", "unseen", *_PHOTO_PARTS])
+    """`train` and `test` are digits 0 to 5, and `unseen` is 6 to 9."""
+    require_known("demo source", part, ["train", "test", "unseen", *_PHOTO_PARTS, *_TOY])
+    if part in _TOY:
+        return _toy(part)
     name = f"demo:{part}"
     if part in _PHOTO_PARTS:
         return Source.of(name, _photo_patches(*_PHOTO_PARTS[part]))

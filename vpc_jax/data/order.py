@@ -5,7 +5,7 @@ result, and nothing depends on the number of hosts or devices.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import lax
@@ -37,6 +37,19 @@ def rows(seed: Any, step: Any, batch_size: int, count: int) -> Any:
             row, _ = swap_or_not(row, round_key)
         return row
     return lax.scan(swap_or_not, row, rounds)[0]
+
+
+class Stream(NamedTuple):
+    """One stream of batches, drawn through a sampling table of rows if it has one."""
+
+    seed: Any
+    batch_size: int
+    table: Any = None
+
+    def rows(self, step: Any, count: int) -> Any:
+        if self.table is None:
+            return rows(self.seed, step, self.batch_size, count)
+        return self.table[rows(self.seed, step, self.batch_size, len(self.table))]
 
 
 def stream_seeds(seed: int) -> np.ndarray:

@@ -2,12 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from vpc_jax.data import downloads
 from vpc_jax.data.source import Source
 from vpc_jax.data.sources import open_source
 from vpc_jax.errors import require
+
+_LEAST_CALIBRATION = 19  # What a false-alarm rate of 5% needs.
+_MOST_REPEATS = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +28,14 @@ class Roles:
 
 def open_named(names: Mapping[str, str], directory: str = "") -> dict[str, Source]:
     """Opens OOD sets. An empty source switches its set off."""
+    downloads.ensure(names.values(), directory)
     return {k: open_source(name, directory).unlabelled() for k, name in names.items() if name}
+
+
+def source_names(keys: Mapping[str, Any]) -> list[str]:
+    """All sources in the keys of `config.data`."""
+    single = [keys[role] for role in ("train", "test", "outliers", "val", "calibration")]
+    return [*single, *keys["ood"].values(), *keys["ood_val"].values()]
 
 
 def assign(
@@ -38,16 +50,24 @@ def assign(
     calibration_fraction: float,
     ood: Mapping[str, str],
     ood_val: Mapping[str, str],
+    **_: object,
 ) -> Roles:
     """Opens and checks every source. Takes the keys of `config.data`.
 
     A held-out role that has no source is split off the training data, the same for every seed.
+    Without `test`, the validation data is reported on in its place.
     """
-    require(train and test, "Set data.train and data.test to labelled sources.")
+    require(train, "Set data.train to a labelled source, as in --config.data.train=FOLDER.")
+    require(test or val or val_fraction, "Set data.test to a labelled source.")
     whole = open_source(train, dir).labelled()
-    classes = whole.class_names or ()
-    require(len(np.unique(whole.labels)) >= 2, f"{whole.name} has one class. Training needs two.")
-    sets = {"train": whole, "test": open_source(test, dir).labelled(classes)}
+    classes, labels = whole.class_names or (), whole.known_labels
+    require(
+        len(classes if labels is None else np.unique(labels)) >= 2,
+        f"{whole.name} has one class. Training needs two.",
+    )
+    sets = {"train": whole}
+    if test:
+        sets["test"] = open_source(test, dir).labelled(classes)
     if val:
         sets["val"] = open_source(val, dir).labelled(classes)
     if calibration:
@@ -60,21 +80,37 @@ def assign(
             f"data.{role} and data.{other} are the same images. Give data.{role} its own, or "
             f"leave it empty and set data.{role}_fraction.",
         )
-    if prints.get("calibration") == prints["test"]:
+    if calibration and prints["calibration"] == prints.get("test"):
         sets["calibration"] = sets["test"]
 
-    remaining = np.random.default_rng(0).permutation(len(whole))
+    spare = np.random.default_rng(0).permutation(len(whole))
+    if labels is not None:  # The last image of each class is never held out.
+        spare = np.delete(
+            spare, len(spare) - 1 - np.unique(labels[spare[::-1]], return_index=True)[1]
+        )
+    trains = np.ones(len(whole), bool)
     for role, fraction in (("calibration", calibration_fraction), ("val", val_fraction)):
         if fraction and role not in sets:
-            held, remaining = np.split(remaining, [max(1, round(fraction * len(whole)))])
-            sets[role] = whole.subset(np.sort(held))
-    require(len(remaining), f"{whole.name} has no images left to train on after the split.")
+            least = min(_LEAST_CALIBRATION, len(spare) // 2) if role == "calibration" else 1
+            held, spare = np.split(spare, [max(least, round(fraction * len(whole)))])
+            require(len(held), f"{whole.name} has too few images to hold some out. Add more.")
+            sets[role], trains[held] = whole.subset(np.sort(held)), False
+    reported = sets.get("test") or sets["val"]
     return Roles(
-        train=whole.subset(np.sort(remaining)),
+        train=whole.subset(np.flatnonzero(trains)),
         outliers=open_source(outliers, dir).unlabelled() if outliers else None,
         val=sets.get("val"),
-        calibration=sets.get("calibration", sets["test"]),
-        test=sets["test"],
+        calibration=sets.get("calibration", reported),
+        test=reported,
         ood=open_named(ood, dir),
         ood_val=open_named(ood_val, dir),
     )
+
+
+def balanced(source: Source) -> Source:
+    """Repeats the images of small classes, up to 20 times, toward the size of the largest."""
+    labels = source.features[1] if source.features else source.known_labels
+    require(labels is not None, f"train.balance needs all labels of {source.name} at once.")
+    counts = np.bincount(labels)  # type: ignore[arg-type]
+    repeats = np.minimum(np.round(counts.max() / counts.clip(1)), _MOST_REPEATS).astype(int)
+    return source.subset(np.repeat(np.arange(len(source)), repeats[labels]))

@@ -1,12 +1,15 @@
 """A set of images with random access, wherever they are stored."""
 
 import dataclasses
+import functools
 import hashlib
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from vpc_jax.data import arrays, images
 from vpc_jax.errors import UserError, require
@@ -14,15 +17,36 @@ from vpc_jax.errors import UserError, require
 _FINGERPRINT_ROWS = 256
 
 
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    """Pillow decodes and resizes without the interpreter's lock."""
+    return ThreadPoolExecutor(min(16, os.cpu_count() or 1))
+
+
+class Records:
+    """A store that keeps each label with its picture, so that labels cost a read."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def read(self, rows: np.ndarray) -> tuple[list[images.Picture], np.ndarray]:
+        raise NotImplementedError
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Source:
-    """`pictures[i]` is an `images.Picture`. The source consists of the pictures at `rows`."""
+    """The pictures at `rows`. `pictures` is an array, a list of `images.Picture`, or `Records`.
+
+    `all_labels` has each picture's label. For `Records` it maps a stored label to ours.
+    `features`, one for each of `rows`, stand in for the images under a frozen backbone.
+    """
 
     name: str
     pictures: Any
     rows: np.ndarray
     all_labels: np.ndarray | None = None
     class_names: tuple[str, ...] | None = None
+    features: tuple[np.ndarray, np.ndarray] | None = None  # With their labels.
 
     @classmethod
     def of(cls, name: str, pictures: Any, labels: Any = None, class_names: Any = None) -> "Source":
@@ -36,17 +60,33 @@ class Source:
         return len(self.rows)
 
     @property
-    def labels(self) -> np.ndarray:
-        """Labels (n,), or zeros for a source that has none."""
-        return self.labels_at(np.arange(len(self)))
+    def known_labels(self) -> np.ndarray | None:
+        """Labels (n,), if they can be had without reading the images."""
+        if self.all_labels is None or isinstance(self.pictures, Records):
+            return None
+        return self.all_labels[self.rows]
 
-    def labels_at(self, indices: np.ndarray) -> np.ndarray:
-        if self.all_labels is None:
-            return np.zeros(len(indices), np.int32)
-        return self.all_labels[self.rows[indices]]
+    @property
+    def has_files(self) -> bool:
+        return isinstance(self.pictures, list) and isinstance(self.pictures[0], str)
+
+    def path(self, index: int) -> str:
+        """An image's file, or else its row number."""
+        row = self.rows[index]
+        picture = self.pictures[row] if isinstance(self.pictures, list) else None
+        return picture if isinstance(picture, str) else str(row)
 
     def subset(self, indices: np.ndarray) -> "Source":
-        return dataclasses.replace(self, rows=self.rows[indices])
+        features = self.features and (self.features[0][indices], self.features[1][indices])
+        return dataclasses.replace(self, rows=self.rows[indices], features=features)
+
+    def whole(self) -> "Source":
+        """The source that this is a subset of."""
+        return Source(self.name, self.pictures, np.arange(len(self.pictures)))
+
+    def sample(self, count: int) -> "Source":
+        """At most `count` images, the same ones each time."""
+        return self.subset(np.sort(np.random.default_rng(0).permutation(len(self))[:count]))
 
     def unlabelled(self) -> "Source":
         return dataclasses.replace(self, all_labels=None, class_names=None)
@@ -55,12 +95,12 @@ class Source:
         """Checks the labels. Given a model's classes, renumbers them to match by name."""
         if self.all_labels is None:
             raise UserError(
-                f"{self.name} has no labels. Use an .npz with 'labels', or a folder per class."
+                f"{self.name} has no labels. Use an .npz with 'labels', or a folder in which "
+                "every image lies in the sub-folder of its class."
             )
         own = self.class_names or classes
-        labels = arrays.check_labels(
-            self.all_labels, len(self.pictures), own and len(own), self.name
-        )  # type: ignore[arg-type]
+        count = len(self.all_labels if isinstance(self.pictures, Records) else self.pictures)
+        labels = arrays.check_labels(self.all_labels, count, len(own or ()), self.name)
         own = tuple(own or map(str, range(labels.max() + 1)))
         # A side that only numbers its classes has no names to match by.
         if classes is not None and own != tuple(classes):
@@ -76,30 +116,78 @@ class Source:
                 )
         return dataclasses.replace(self, all_labels=labels, class_names=tuple(classes or own))
 
-    def read(self, indices: np.ndarray, view: images.View) -> np.ndarray:
-        """The test view of some images: → (len(indices), size, size, 3) uint8."""
-        shape = (len(indices), view.size, view.size, 3)
-        stored = getattr(self.pictures, "shape", ())[1:3]
-        if stored == shape[1:3] and view.crop_fraction == 1:
-            return np.broadcast_to(self.pictures[self.rows[indices]], shape)
-        batch = np.empty(shape, np.uint8)
-        for slot, index in enumerate(indices):
-            batch[slot] = self.transform(index, lambda image: images.centre(image, view))
-        return batch
+    def fetch(self, indices: np.ndarray) -> tuple[Any, np.ndarray]:
+        """Undecoded pictures, and int32 labels, which are zeros if the source has none."""
+        rows = keys = self.rows[indices]
+        pictures: Any
+        if isinstance(self.pictures, Records):
+            pictures, keys = self.pictures.read(rows)
+        elif isinstance(self.pictures, np.ndarray):
+            pictures = arrays.take(self.pictures, rows)
+        else:
+            pictures = [self.pictures[row] for row in rows]
+        if self.all_labels is None:
+            return pictures, np.zeros(len(rows), np.int32)
+        require((keys >= 0).all(), f"{self.name} has images without a label. Use another split.")
+        return pictures, self.all_labels[keys].ravel().astype(np.int32)
 
-    def transform(self, index: int, how: Callable[[Image.Image], np.ndarray]) -> np.ndarray:
-        row = int(self.rows[index])
-        try:
-            return how(images.decode(self.pictures[row]))
-        except images.DECODING_ERRORS as error:
-            which = self.pictures.paths[row] if hasattr(self.pictures, "paths") else f"image {row}"
-            raise UserError(
-                f"Cannot read {which} of {self.name} ({type(error).__name__}). Mend or remove it."
-            ) from error
+    def read(
+        self,
+        indices: np.ndarray,
+        view: images.View,
+        crop: Callable[[Any, int], np.ndarray] | None = None,
+        failures: dict[int, str] | None = None,
+        threaded: bool = True,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Pixels (n, size, size, 3) uint8, and labels.
+
+        `crop(image, position)` replaces the test view. With `failures`, an unreadable image is
+        black and its cause is entered there by index; otherwise it is an error.
+        """
+        pictures, labels = self.fetch(indices)
+        shape = (len(indices), view.size, view.size, 3)
+        if (
+            not crop
+            and getattr(pictures, "shape", ())[1:3] == shape[1:3]
+            and view.crop_fraction == 1
+        ):
+            return np.broadcast_to(pictures, shape), labels
+        pixels, causes = np.zeros(shape, np.uint8), {} if failures is None else failures
+
+        def fill(slot: int) -> None:
+            try:
+                image = images.decode(pictures[slot])
+                pixels[slot] = crop(image, slot) if crop else images.centre(image, view)
+            except images.Unreadable as cause:
+                causes[int(indices[slot])] = str(cause)
+
+        list((_threads().map if threaded and len(indices) > 1 else map)(fill, range(len(indices))))
+        if failures is None:
+            self.refuse(causes)
+        return pixels, labels
+
+    def inputs(
+        self, indices: np.ndarray, view: images.View, failures: dict[int, str] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What a model gets, with labels: the features if they are known, else the test view."""
+        if self.features:
+            return self.features[0][indices], self.features[1][indices]
+        return self.read(indices, view, failures=failures)
+
+    def refuse(self, failures: dict[int, str]) -> None:
+        named = [f"\n  {self.path(i)}: {cause}" for i, cause in sorted(failures.items())[:50]]
+        require(
+            not failures,
+            f"{len(failures)} of the images in {self.name} cannot be used. Mend or remove:"
+            + "".join(named),
+        )
 
     def fingerprint(self) -> str:
-        """Tells data sets apart wherever they lie: the size, all labels and a sample of images."""
-        digest = hashlib.sha256(self.labels.astype(np.int32).tobytes())
-        for row in self.rows[:: max(1, len(self) // _FINGERPRINT_ROWS)]:
-            digest.update(np.asarray(self.pictures[int(row)]).tobytes())
+        """Tells data sets apart wherever they lie: the size, the labels and a sample of images."""
+        pictures, labels = self.fetch(np.arange(0, len(self), 1 + len(self) // _FINGERPRINT_ROWS))
+        known = self.known_labels
+        digest = hashlib.sha256((labels if known is None else known).astype(np.int32).tobytes())
+        for picture in pictures:
+            is_file = isinstance(picture, str)
+            digest.update(Path(picture).read_bytes() if is_file else np.asarray(picture).tobytes())
         return f"{len(self)} images, {digest.hexdigest()[:12]}"

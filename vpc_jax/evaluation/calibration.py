@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from vpc_jax.errors import require
+from vpc_jax.scores import namespace
 
 
 def p_values(sorted_calibration: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -13,7 +14,19 @@ def p_values(sorted_calibration: np.ndarray, scores: np.ndarray) -> np.ndarray:
     For an ID image that is exchangeable with the calibration images, P(p ≤ a) ≤ a.
     """
     count = len(sorted_calibration)
-    return (1 + count - np.searchsorted(sorted_calibration, scores)) / (count + 1)
+    return (1 + count - namespace(scores).searchsorted(sorted_calibration, scores)) / (count + 1)
+
+
+def threshold(sorted_calibration: np.ndarray, false_alarm_rate: float) -> float:
+    """The score above which the p-value is at most the rate."""
+    needed, count = images_needed(false_alarm_rate), len(sorted_calibration)
+    require(
+        count >= needed,
+        f"A false-alarm rate of {false_alarm_rate} needs {needed} calibration images, and this "
+        f"run has {count}. Ask for a higher rate, or train with more in data.calibration.",
+    )
+    ranks = np.count_nonzero(np.arange(1, count + 1) / (count + 1) <= false_alarm_rate)
+    return float(sorted_calibration[-max(int(ranks), 1)])
 
 
 def images_needed(false_alarm_rate: float) -> int:

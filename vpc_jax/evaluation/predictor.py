@@ -1,14 +1,20 @@
 """A trained run as a function from images to classes and decisions."""
 
 import os
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
+from PIL import Image
 
-from vpc_jax import mesh
-from vpc_jax.data.images import View
+from vpc_jax import detectors
+from vpc_jax import mesh as meshes
+from vpc_jax.data import arrays
+from vpc_jax.data.images import Picture, View, as_shown
 from vpc_jax.data.source import Source
+from vpc_jax.data.sources import open_source
 from vpc_jax.errors import require
 from vpc_jax.evaluation import calibration
 from vpc_jax.evaluation.scorer import Scorer, Settings
@@ -25,31 +31,74 @@ class Prediction(NamedTuple):
     confidence: np.ndarray  # The softmax probability of the label.
 
 
+def scorer_of(folder: RunFolder, batch_size: int, mesh: Mesh, only: str | None = None) -> Scorer:
+    """A finished run's model with its fitted detectors, or with `only` one of them."""
+    description, results = folder.load_description(), folder.read(folder.results)
+    view = View(description.image_size, description.crop_fraction)
+    settings = Settings(**results["score_settings"])
+    wanted = [name for name in results["detectors"] if only in (None, name)]
+    saved = detectors.load(folder.detectors) if wanted else {}
+    require(
+        all(
+            name in saved and saved[name].settings == results["detectors"][name] for name in wanted
+        ),
+        f"{folder.detectors} does not match results.json. Repeat the run's training command.",
+    )
+    return Scorer(folder.load_model(), view, settings, batch_size, mesh).but(
+        detectors={name: saved[name] for name in wanted},
+        odin=results["odin"] if only in (None, "odin") else None,
+    )
+
+
+def _as_picture(image: Any) -> Picture:
+    if isinstance(image, str | bytes | os.PathLike):
+        return os.fspath(image)
+    pixels = as_shown(image) if isinstance(image, Image.Image) else image
+    return arrays.check_images(np.asarray(pixels)[None], "An image of the input")[0]
+
+
+def _as_source(images: Any) -> Source:
+    if isinstance(images, Source):
+        return images
+    if isinstance(images, str | os.PathLike):
+        return open_source(os.fspath(images)).unlabelled()
+    if isinstance(images, Sequence):
+        require(images, "The input holds no images.")
+        return Source.of("The input", [_as_picture(image) for image in images])
+    return Source.of("The input", np.asanyarray(images))
+
+
 class Predictor:
     def __init__(self, folder: RunFolder, batch_size: int) -> None:
-        description, results = folder.load_description(), folder.read(folder.results)
-        self.class_names, self.score = list(description.class_names), results["default_score"]
-        self._calibration = np.sort(folder.load_scores()["calibration"][self.score])
-        self._scorer = Scorer(
-            folder.load_model(),
-            View(description.image_size, description.crop_fraction),
-            Settings(**results["score_settings"]),
-            batch_size,
-            mesh.create(jax.local_devices()),
-        )
+        self.class_names = list(folder.load_description().class_names)
+        self.score = folder.read(folder.results)["default_score"]
+        self.calibration = np.sort(folder.load_scores()["calibration"][self.score])
+        self.scorer = scorer_of(folder, batch_size, meshes.create(jax.local_devices()), self.score)
 
-    def __call__(self, images: np.ndarray, false_alarm_rate: float = 0.05) -> Prediction:
-        """Takes uint8 images of any size: (n, h, w, 3), or (n, h, w) if grey."""
-        needed, held = calibration.images_needed(false_alarm_rate), len(self._calibration)
-        require(
-            held >= needed,
-            f"A false-alarm rate of {false_alarm_rate} needs {needed} calibration images, and this "
-            f"run has {held}. Ask for a higher rate, or train with more in data.calibration.",
-        )
-        columns = self._scorer(Source.of("The input", np.asarray(images)))
+    def decide(self, columns: Any, threshold: float) -> Prediction:
+        """From a `Scorer`'s columns, as NumPy or JAX arrays."""
         scores = columns[self.score]
-        p = calibration.p_values(self._calibration, scores)
-        return Prediction(columns["label"], scores, p, p <= false_alarm_rate, columns["confidence"])
+        p = calibration.p_values(self.calibration, scores)
+        return Prediction(columns["label"], scores, p, scores > threshold, columns["confidence"])
+
+    def stream(
+        self, images: Any, false_alarm_rate: float = 0.05, failures: dict[int, str] | None = None
+    ) -> Iterator[Prediction]:
+        """Predictions batch by batch, in constant memory.
+
+        An unreadable image raises a UserError, unless `failures` is given. Then its cause is
+        entered there under its index, and its entries in the prediction mean nothing.
+        """
+        threshold = calibration.threshold(self.calibration, false_alarm_rate)
+        batches = self.scorer.stream(_as_source(images), failures)
+        return (self.decide(columns, threshold) for columns in batches)
+
+    def __call__(self, images: Any, false_alarm_rate: float = 0.05) -> Prediction:
+        """Takes uint8 images (n, h, w, 3) or (n, h, w) of any size, the path of a source, or a list
+        of paths, encoded files, Pillow images or single arrays.
+        """
+        parts = zip(*self.stream(images, false_alarm_rate), strict=True)
+        return Prediction(*map(np.concatenate, parts))
 
 
 def load(run: str | os.PathLike[str], batch_size: int = 256) -> Predictor:

@@ -3,6 +3,7 @@
 import importlib.metadata
 import platform
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,33 @@ def percent(fraction: Any) -> float:
     return round(100 * float(fraction), 4)
 
 
+def accuracy(columns: Columns) -> float:
+    return percent(np.mean(columns["label"] == columns["truth"]))
+
+
+def intervals(inliers: Columns, ood: Columns, resamples: int) -> dict[str, dict[str, list[float]]]:
+    """score → metric → the 95% percentile interval in percent, resampling both sets."""
+
+    def of(score: str) -> dict[str, list[float]]:
+        rng, sides = np.random.default_rng(0), (inliers[score], ood[score])
+        pairs = ([rng.choice(x, len(x)) for x in sides] for _ in range(resamples))
+        bounds = np.percentile(
+            [list(metrics.every(*pair).values()) for pair in pairs], [2.5, 97.5], 0
+        )
+        return {
+            name: list(map(percent, pair)) for name, pair in zip(metrics.ALL, bounds.T, strict=True)
+        }
+
+    names = [score for score in inliers if score not in NOT_SCORES and resamples]
+    with ThreadPoolExecutor() as threads:  # NumPy sorts and searches without the lock.
+        return dict(zip(names, threads.map(of, names), strict=True))
+
+
 def detection(inliers: Columns, sets: Mapping[str, Columns]) -> dict[str, Any]:
     """score → OOD set → metric, in percent."""
     return {
         score: {
-            name: {k: percent(f(inliers[score], ood[score])) for k, f in metrics.ALL.items()}
+            name: {k: percent(x) for k, x in metrics.every(inliers[score], ood[score]).items()}
             for name, ood in sets.items()
         }
         for score in inliers

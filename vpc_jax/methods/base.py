@@ -36,9 +36,10 @@ class Step(NamedTuple):
 class Survey(NamedTuple):
     """What a refresh may look at: the model in inference mode, on unaugmented training data."""
 
-    inliers: Callable[[np.ndarray], dict[str, np.ndarray]]  # rows → features, logits and scores
+    inliers: Callable[[np.ndarray], dict[str, np.ndarray]]  # rows → features, truth, scores
     outliers: Callable[[np.ndarray], dict[str, np.ndarray]]
-    labels: np.ndarray
+    head: Any
+    num_inliers: int
     num_outliers: int
     num_draws: int  # The length of the table of outlier rows.
     rng: np.random.Generator
@@ -58,8 +59,11 @@ class Stage:
     loss: Loss
     outliers: bool = True
     share: float = 1.0  # Of `train.epochs`, relative to the method's other stages.
+    copies: int = 1  # Of each ID image, next to each other and augmented apart.
     views: Callable[[Batch, Array], Batch] | None = None
+    start: Callable[[Survey, Any], Any] | None = None  # Runs once, and returns the method's state.
     refresh: Refresh | None = None  # Runs before each epoch.
+    recipe: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Overrides `train.KEY`.
     optimizer: Callable[[optax.Schedule], optax.GradientTransformation] | None = None
     frozen_backbone: bool = False
 

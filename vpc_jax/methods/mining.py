@@ -18,7 +18,8 @@ def hardest(score: str, keep: float, inner: Refresh | None = None) -> Refresh:
             state, _ = inner(survey, state)
         count = min(survey.num_outliers, round(survey.num_draws / keep))
         candidates = np.sort(survey.rng.choice(survey.num_outliers, count, replace=False))
-        ranked = candidates[np.argsort(survey.outliers(candidates)[score], kind="stable")]
+        columns = survey.outliers(candidates)  # A fitted detector's score does not exist yet.
+        ranked = candidates[np.argsort(columns.get(score, columns["energy"]), kind="stable")]
         return state, np.resize(ranked[: max(1, round(keep * count))], survey.num_draws)
 
     return refresh

@@ -12,7 +12,7 @@ from flax import nnx
 from jax import Array, lax
 
 from vpc_jax.errors import require, require_known
-from vpc_jax.models import backbones, heads
+from vpc_jax.models import backbones, heads, pretrained
 from vpc_jax.models.layers import Seed
 
 
@@ -27,7 +27,10 @@ class Description:
     crop_fraction: float = 1.0
     mean: Sequence[float] = (0.5, 0.5, 0.5)
     std: Sequence[float] = (0.25, 0.25, 0.25)
-    dropout: float = 0.0
+    dropout: float | None = None
+    activation: str = "relu"
+    projector: int = 0  # The width of a linear map after the backbone, if any.
+    large: bool = False  # The ImageNet layout, which shrinks the image at once.
 
 
 def backbone_dtype(name: str) -> str:
@@ -44,13 +47,16 @@ class Classifier(nnx.Module):
         self, description: Description, seed: int = 0, dtype: str = "float32", remat: bool = False
     ) -> None:
         d, rng = description, np.random.default_rng(seed)
-        self.backbone = backbones.build(d.backbone, d.image_size, d.dropout, rng)
-        self.backbone.body.remat = remat
+        net = backbones.build(d.backbone, d.image_size, d.large, d.activation, d.dropout, rng)
+        net.body.remat = remat
+        self.backbone = backbones.Projected(net, d.projector, rng) if d.projector else net
         self.head = heads.build(self.backbone.dim, len(d.class_names), rng, **d.head)
         self.mean, self.std, self.dtype = tuple(d.mean), tuple(d.std), dtype
 
     def features(self, images: Array, seed: Seed = None) -> Array:
-        """Pixels in [0, 255]: (n, h, w, 3) → (n, d)."""
+        """Pixels in [0, 255]: (n, h, w, 3) → (n, d). Features pass through."""
+        if images.ndim == 2:
+            return images
         mean, std = (255 * np.asarray(values, np.float32) for values in (self.mean, self.std))
         # Along whole rows, because a last axis of 3 does not vectorise.
         rows, width = lax.collapse(images, 2, 4).astype(jnp.float32), images.shape[2]
@@ -59,6 +65,32 @@ class Classifier(nnx.Module):
 
     def __call__(self, images: Array, seed: Seed = None) -> heads.Outputs:
         return self.head(self.features(images, seed))
+
+
+def described_as(description: Description, checkpoint: pretrained.Checkpoint) -> Description:
+    """With the network and the pixel statistics that the weights were trained with."""
+    own = {key: getattr(checkpoint, key) for key in ("backbone", "mean", "std")}
+    return dataclasses.replace(description, large=True, **own)
+
+
+def start_from(model: Classifier, checkpoint: pretrained.Checkpoint) -> None:
+    """Takes the backbone, and the classifier if it has this model's features and classes."""
+    checkpoint.fill(getattr(model.backbone, "inner", model.backbone))
+    if classifier := checkpoint.classifier():
+        model.head.adopt(*classifier)
+
+
+def continue_from(model: Classifier, earlier: Classifier, origin: object) -> None:
+    """Takes another run's backbone, and its head as far as that fits."""
+
+    def arrays(module: nnx.Module) -> dict[str, np.ndarray]:
+        return {name: np.asarray(v.get_value()) for name, v in variables(module).items()}
+
+    set_weights(model.backbone, arrays(earlier.backbone), origin)
+    if jax.tree.map(np.shape, arrays(earlier.head)) == jax.tree.map(np.shape, arrays(model.head)):
+        set_weights(model.head, arrays(earlier.head), origin)
+    else:
+        model.head.adopt(*earlier.head.class_weights())
 
 
 def variables(module: nnx.Module) -> dict[str, nnx.Variable]:

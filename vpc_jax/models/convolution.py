@@ -19,13 +19,14 @@ _WIDE = 64  # Channels from which a matrix product runs near its peak.
 
 
 def plain(x: Array, kernel: Array, stride: int, padding: int) -> Array:
-    """(n, h, w, c) ∗ (k, k, c, o) → (n, h′, w′, o), in the dtype of x."""
+    """(n, h, w, c) ∗ (k, k, c/groups, o) → (n, h′, w′, o), in the dtype of x."""
     return lax.conv_general_dilated(
         x,
         kernel.astype(x.dtype),
         (stride, stride),
         [(padding, padding)] * 2,
         dimension_numbers=_AXES,
+        feature_group_count=x.shape[-1] // kernel.shape[2],
     )
 
 
@@ -161,13 +162,28 @@ def _backward(stride: int, padding: int, saved: tuple[Array, Array], dy: Array) 
 by_patches.defvjp(lambda x, kernel, *rest: (_forward(x, kernel, *rest), (x, kernel)), _backward)
 
 
+def _by_platform(cpu: Callable[[], Array], default: Callable[[], Array], x: Array) -> Array:
+    # A loop over chunks needs a known batch size, and would gather a batch that is split.
+    if jax.sharding.get_abstract_mesh().size > 1 or jax.export.is_symbolic_dim(x.shape[0]):
+        return default()
+    return lax.platform_dependent(cpu=cpu, default=default)
+
+
 @functools.partial(jax.jit, static_argnums=(2, 3), inline=True)
 def convolve(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     """`plain`, by the best route for the platform that the program is lowered for."""
-    if jax.sharding.get_abstract_mesh().size > 1:  # A loop over chunks would gather the batch.
-        return plain(x, kernel, stride, padding)
+    arguments = x, kernel, stride, padding
+    if kernel.shape[2] != x.shape[-1]:
+        return plain(*arguments)
+    return _by_platform(lambda: by_patches(*arguments), lambda: plain(*arguments), x)
 
-    def route(f: Callable[..., Array]) -> Callable[[Array, Array], Array]:
-        return lambda x, kernel: f(x, kernel, stride, padding)
 
-    return lax.platform_dependent(x, kernel, cpu=route(by_patches), default=route(plain))
+@functools.partial(jax.jit, inline=True)
+def dense(x: Array, matrix: Array) -> Array:
+    """(n, ..., c)·(c, o) in the dtype of x. On a CPU it takes the route of a 1×1 convolution."""
+
+    def as_convolution() -> Array:
+        y = by_patches(x.reshape(len(x), -1, 1, len(matrix)), matrix[None, None], 1, 0)
+        return y.reshape(*x.shape[:-1], -1)
+
+    return _by_platform(as_convolution, lambda: x @ matrix.astype(x.dtype), x)

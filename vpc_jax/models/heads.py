@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -10,6 +11,8 @@ from jax import Array, lax
 from vpc_jax import geometry, scores
 from vpc_jax.errors import require, require_known
 from vpc_jax.models.layers import Linear, Rng
+
+EMBEDDING = 128
 
 
 class Outputs(NamedTuple):
@@ -51,6 +54,55 @@ class LinearHead(nnx.Module):
     def for_scoring(self, vpc: VpcScore) -> nnx.Module:
         return self
 
+    def class_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        """(d, K) and (K,): the linear map whose largest output is the predicted class."""
+        return np.asarray(self.classifier.kernel[...]), np.asarray(self.classifier.bias[...])
+
+    def adopt(self, weights: np.ndarray, bias: np.ndarray) -> None:
+        """Starts from a trained classifier, if it has this head's shape."""
+        if weights.shape == self.classifier.kernel.shape:
+            self.classifier.kernel.set_value(weights)
+            self.classifier.bias.set_value(bias)
+
+
+class CosineHead(LinearHead):
+    """PFS's linear head, which also scores by the cosines c of a feature with the class weights."""
+
+    def __init__(self, inputs: int, num_classes: int, rng: Rng, kappa: float) -> None:
+        super().__init__(inputs, num_classes, rng)
+        self.kappa = kappa
+
+    def cosines(self, features: Array) -> Array:
+        directions = geometry.normalise(lax.stop_gradient(self.classifier.kernel[...]).T)
+        return jnp.dot(geometry.normalise(features), directions.T, precision=lax.Precision.HIGHEST)
+
+    def scores(self, outputs: Outputs, vpc: VpcScore) -> dict[str, Array]:
+        cosines, top = self.cosines(outputs.features), jax.nn.softmax(outputs.logits).max(-1)
+        own = {"pfs": -top - self.kappa * jnp.abs(cosines).sum(-1), "l2": scores.l2(cosines)}
+        return {**super().scores(outputs, vpc), **own}
+
+
+class ContrastiveHead(LinearHead):
+    """A linear probe, beside the MLP whose unit outputs a contrastive loss compares.
+
+    With `turns` of 4, the probe's class y + K·r stands for class y turned by r·90°.
+    """
+
+    def __init__(self, inputs: int, num_classes: int, rng: Rng, turns: int = 1) -> None:
+        super().__init__(inputs, num_classes * turns, rng)
+        self.hidden, self.output = Linear(inputs, inputs, rng), Linear(inputs, EMBEDDING, rng)
+        self.turns, self.num_classes = turns, num_classes
+
+    def embed(self, features: Array) -> Array:
+        return geometry.normalise(self.output(jax.nn.relu(self.hidden(features))))
+
+    def for_scoring(self, vpc: VpcScore) -> nnx.Module:
+        """A linear head on all turns' features side by side, which averages their logits."""
+        weights, bias = (np.split(x, self.turns, axis=-1) for x in self.class_weights())
+        head = LinearHead(self.turns * len(weights[0]), self.num_classes, np.random.default_rng(0))
+        head.adopt(np.concatenate(weights) / self.turns, np.mean(bias, axis=0))
+        return head
+
 
 class _Cosines(nnx.Module):
     """A head whose outputs hold cosines with a frame."""
@@ -90,6 +142,25 @@ class PrototypeHead(_Cosines):
     def for_scoring(self, vpc: VpcScore) -> nnx.Module:
         return FoldedHead(self) if vpc.norm == 2 else self
 
+    def class_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        k = self.frame.num_classes
+        return np.asarray(self.projector.kernel[:, :k]), np.asarray(self.projector.bias[:k])
+
+    def adopt(self, weights: np.ndarray, bias: np.ndarray) -> None:
+        """Starts from a trained classifier of the same shape, and keeps each of its predictions.
+
+        It is centred over the classes, since a shift common to all would only lengthen m. The
+        other outputs get a tenth of its scale: at zero they would stay identical.
+        """
+        if weights.shape != self.class_weights()[0].shape:
+            return
+        k, kernel = self.frame.num_classes, np.array(self.projector.kernel[...])
+        centred = weights - weights.mean(1, keepdims=True)
+        kernel *= 0.1 * centred.std() * np.sqrt(k / self.frame.dim) / kernel.std()
+        kernel[:, :k] = centred
+        self.projector.kernel.set_value(kernel)
+        self.projector.bias.set_value(np.pad(bias - bias.mean(), (0, self.frame.dim - k)))
+
 
 class FoldedHead(_Cosines):
     """A prototype head for L2 scores, at a cost that stops growing once V passes d + 1.
@@ -115,7 +186,12 @@ class FoldedHead(_Cosines):
         return Outputs(features, ebv / self.tau, ebv, vebv)
 
 
-_KINDS = {"linear": LinearHead, "prototypes": PrototypeHead}
+_KINDS = {
+    "linear": LinearHead,
+    "cosines": CosineHead,
+    "contrastive": ContrastiveHead,
+    "prototypes": PrototypeHead,
+}
 
 
 def build(inputs: int, num_classes: int, rng: Rng, kind: str, **options: Any) -> Any:

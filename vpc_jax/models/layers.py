@@ -40,22 +40,29 @@ class Linear(nnx.Module):
         self.bias = nnx.Param(constant(outputs, 0))
 
     def __call__(self, x: Array) -> Array:
-        precision = lax.Precision.HIGHEST if x.dtype == jnp.float32 else None
-        product = jnp.dot(x, self.kernel[...].astype(x.dtype), precision=precision)
-        return product + self.bias[...].astype(x.dtype)
+        if x.dtype == jnp.bfloat16:
+            return convolution.dense(x, self.kernel[...]) + self.bias[...].astype(x.dtype)
+        return jnp.dot(x, self.kernel[...], precision=lax.Precision.HIGHEST) + self.bias[...]
 
 
 class Conv(nnx.Module):
     """A convolution without bias, padded by ⌊(size − 1)/2⌋ on every side at any stride."""
 
     def __init__(
-        self, inputs: int, outputs: int, size: int, rng: Rng, stride: int = 1, he: bool = False
+        self,
+        inputs: int,
+        outputs: int,
+        size: int,
+        rng: Rng,
+        stride: int = 1,
+        he: bool = False,
+        groups: int = 1,
     ) -> None:
-        shape = (size, size, inputs, outputs)
+        shape = (size, size, inputs // groups, outputs)
         if he:
             self.kernel = normal(rng, shape, math.sqrt(2 / (size * size * outputs)))
         else:
-            self.kernel = uniform(rng, shape, size * size * inputs)
+            self.kernel = uniform(rng, shape, math.prod(shape[:3]))
         self.stride, self.padding = stride, (size - 1) // 2
 
     def __call__(self, x: Array) -> Array:
@@ -82,6 +89,24 @@ class Norm(nnx.Module):
         self.mean[...] = 0.9 * self.mean[...] + 0.1 * mean
         self.variance[...] = 0.9 * self.variance[...] + 0.1 * count / max(count - 1, 1) * variance
         return y
+
+
+class ConvNorm(nnx.Module):
+    def __init__(self, conv: Conv, relu: bool = True) -> None:
+        self.conv, self.norm = conv, Norm(conv.kernel.shape[-1], relu)
+
+    def __call__(self, x: Array, seed: Seed) -> Array:
+        return self.norm(self.conv(x), seed)
+
+
+class Stem(ConvNorm):
+    """The start of an ImageNet network, which shrinks the image fourfold."""
+
+    def __init__(self, outputs: int, rng: Rng) -> None:
+        super().__init__(Conv(3, outputs, 7, rng, stride=2, he=True))
+
+    def __call__(self, x: Array, seed: Seed) -> Array:
+        return nnx.max_pool(super().__call__(x, seed), (3, 3), (2, 2), ((1, 1), (1, 1)))
 
 
 class Chain(nnx.Module):

@@ -79,10 +79,6 @@ with_short_gradient.defvjp(_forward, _backward)
 def batch_norm(x: Array, scale: Array, bias: Array, seed: Array, tail: Tail) -> tuple[Array, ...]:
     """`plain`, by the best route for the platform that the program is lowered for."""
     return lax.platform_dependent(
-        x,
-        scale,
-        bias,
-        seed,
-        cpu=lambda *arrays: with_short_gradient(*arrays, tail),
-        default=lambda *arrays: plain(*arrays, tail),
+        cpu=lambda: with_short_gradient(x, scale, bias, seed, tail),
+        default=lambda: plain(x, scale, bias, seed, tail),
     )

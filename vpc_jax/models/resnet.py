@@ -1,35 +1,49 @@
-"""ResNets (He et al.), with the stride in the 3×3 convolution as torchvision has it."""
+"""ResNets (He et al.) and their grouped and wide forms, laid out as in torchvision."""
+
+from typing import NamedTuple
 
 import jax
 from flax import nnx
 from jax import Array
 
-from vpc_jax.models.layers import Chain, Conv, Norm, Rng, Seed, global_mean
-
-BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
+from vpc_jax.models.layers import Chain, Conv, ConvNorm, Rng, Seed, Stem, global_mean
 
 
-class ConvNorm(nnx.Module):
-    def __init__(self, conv: Conv, relu: bool = True) -> None:
-        self.conv, self.norm = conv, Norm(conv.kernel.shape[-1], relu)
+class Layout(NamedTuple):
+    blocks: tuple[int, ...]
+    bottleneck: bool = True
+    inner: int = 64  # A first-stage block's inner width.
+    groups: int = 1
 
-    def __call__(self, x: Array, seed: Seed) -> Array:
-        return self.norm(self.conv(x), seed)
+
+LAYOUTS = {
+    "resnet18": Layout((2, 2, 2, 2), bottleneck=False),
+    "resnet34": Layout((3, 4, 6, 3), bottleneck=False),
+    "resnet50": Layout((3, 4, 6, 3)),
+    "resnet101": Layout((3, 4, 23, 3)),
+    "resnet152": Layout((3, 8, 36, 3)),
+    "resnext50_32x4d": Layout((3, 4, 6, 3), inner=128, groups=32),
+    "resnext101_32x8d": Layout((3, 4, 23, 3), inner=256, groups=32),
+    "wide_resnet50_2": Layout((3, 4, 6, 3), inner=128),
+    "wide_resnet101_2": Layout((3, 4, 23, 3), inner=128),
+}
 
 
 class Block(nnx.Module):
     def __init__(
-        self, inputs: int, width: int, stride: int, bottleneck: bool, he: bool, rng: Rng
+        self, inputs: int, scale: int, stride: int, layout: Layout, he: bool, rng: Rng
     ) -> None:
-        self.outputs = outputs = 4 * width if bottleneck else width
-        if bottleneck:
-            shapes = [(inputs, width, 1, 1), (width, width, 3, stride), (width, outputs, 1, 1)]
+        self.outputs = outputs = scale * (256 if layout.bottleneck else 64)
+        inner = scale * layout.inner
+        if layout.bottleneck:
+            convs = [
+                Conv(inputs, inner, 1, rng, he=he),
+                Conv(inner, inner, 3, rng, stride, he, layout.groups),
+                Conv(inner, outputs, 1, rng, he=he),
+            ]
         else:
-            shapes = [(inputs, width, 3, stride), (width, outputs, 3, 1)]
-        self.units = nnx.List(
-            ConvNorm(Conv(c, o, size, rng, step, he), relu=index < len(shapes) - 1)
-            for index, (c, o, size, step) in enumerate(shapes)
-        )
+            convs = [Conv(inputs, inner, 3, rng, stride, he), Conv(inner, outputs, 3, rng, he=he)]
+        self.units = nnx.List(ConvNorm(conv, relu=conv is not convs[-1]) for conv in convs)
         self.shortcut = (
             ConvNorm(Conv(inputs, outputs, 1, rng, stride, he), relu=False)
             if stride > 1 or inputs != outputs
@@ -44,20 +58,17 @@ class Block(nnx.Module):
 
 
 class ResNet(nnx.Module):
-    """`large` is the ImageNet layout, whose stem shrinks the image fourfold; else CIFAR's."""
+    """`large` is the ImageNet layout; else CIFAR's, whose stem keeps the image's size."""
 
-    def __init__(self, depth: int, large: bool, rng: Rng) -> None:
-        self.stem = ConvNorm(Conv(3, 64, 7, rng, 2, he=True) if large else Conv(3, 64, 3, rng))
+    def __init__(self, layout: Layout, large: bool, rng: Rng) -> None:
+        self.stem = Stem(64, rng) if large else ConvNorm(Conv(3, 64, 3, rng))
         blocks, inputs = [], 64
-        for stage, count in enumerate(BLOCKS_PER_STAGE[depth]):
+        for stage, count in enumerate(layout.blocks):
             for index in range(count):
                 stride = 2 if stage and not index else 1
-                blocks.append(Block(inputs, 64 * 2**stage, stride, depth >= 50, large, rng))
+                blocks.append(Block(inputs, 2**stage, stride, layout, large, rng))
                 inputs = blocks[-1].outputs
-        self.body, self.dim, self.large = Chain(blocks), inputs, large
+        self.body, self.dim = Chain(blocks), inputs
 
     def __call__(self, x: Array, seed: Seed) -> Array:
-        x = self.stem(x, seed)
-        if self.large:
-            x = nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
-        return global_mean(self.body(x, seed))
+        return global_mean(self.body(self.stem(x, seed), seed))

@@ -1,8 +1,8 @@
-"""Figures as SVG. Lines differ in dash as well as in colour (Okabe and Ito's palette)."""
+"""Figures as SVG, in Okabe and Ito's palette. Series also differ in dash or marker."""
 
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -18,29 +18,48 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
-    "legend.frameon": False,
+    "legend.edgecolor": "none",
+    "legend.fontsize": 9,
 }
 Lines = Mapping[str, tuple[Any, Any]]
 
 
-def _plot(lines: Lines, x_label: str, y_label: str, filled: bool = False) -> str:
+def _short(name: str, length: int) -> str:
+    printable = "".join(c if c.isprintable() else "?" for c in name)
+    return printable if len(printable) <= length else printable[: length - 1] + "…"
+
+
+def _svg(lines: Lines, x_label: str, y_label: str, draw: Callable[..., Any]) -> str:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, in its own fonts.
-        figure = Figure(figsize=(4.4, 3.1), layout="constrained")
-        axes = figure.subplots()
+        figure = Figure(figsize=(4.4, 3.1))
+        # Fixed margins, because finding them takes longer than all the rest.
+        axes = figure.add_axes((0.17, 0.16, 0.8, 0.81))
         for index, (x, y) in enumerate(lines.values()):
-            colour = _COLOURS[index % len(_COLOURS)]
-            axes.plot(x, y, _DASHES[index % len(_DASHES)], color=colour, marker="o" * (len(x) == 1))
-            if filled:
-                axes.fill_between(x, y, color=colour, alpha=0.15)
-        axes.set(xlabel=x_label, ylabel=y_label)
-        axes.locator_params(nbins=5)
-        axes.legend(axes.lines, [name if len(name) < 30 else name[:28] + "…" for name in lines])
+            draw(axes, x, np.array(y, float), index, _COLOURS[index % len(_COLOURS)])
+        axes.set(xlabel=_short(x_label, 40), ylabel=_short(y_label, 30))
+        axes.locator_params(nbins=4)
+        axes.legend(axes.lines, [_short(name, 28) for name in lines])
         svg = io.StringIO()
-        figure.savefig(
-            svg, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"])
-        )
+        unsaid = dict.fromkeys(["Date", "Creator", "Type", "Format"])
+        figure.savefig(svg, format="svg", metadata=unsaid)
     return svg.getvalue()[svg.getvalue().index("<svg") :]
+
+
+def plot(lines: Lines, x_label: str, y_label: str, filled: bool = False) -> str:
+    def draw(axes: Any, x: Any, y: Any, index: int, colour: str) -> None:
+        axes.plot(x, y, _DASHES[index % len(_DASHES)], color=colour, marker="o" * (len(x) == 1))
+        if filled:
+            axes.fill_between(x, y, color=colour, alpha=0.15)
+
+    return _svg(lines, x_label, y_label, draw)
+
+
+def scatter(points: Lines, x_label: str, y_label: str) -> str:
+    def draw(axes: Any, x: Any, y: Any, index: int, colour: str) -> None:
+        axes.plot(x, y, "o^sx"[index % 4], color=colour, markersize=3.5, alpha=0.7)
+
+    return _svg(points, x_label, y_label, draw)
 
 
 def densities(inliers: np.ndarray, ood: np.ndarray, name: str, score: str) -> str:
@@ -49,7 +68,7 @@ def densities(inliers: np.ndarray, ood: np.ndarray, name: str, score: str) -> st
         label: (np.repeat(edges, 2)[1:-1], np.repeat(np.histogram(x, edges, density=True)[0], 2))
         for label, x in (("ID test", inliers), (f"OOD: {name}", ood))
     }
-    return _plot(lines, f"{score} score (higher for OOD)", "density", filled=True)
+    return plot(lines, f"{score} score (higher for OOD)", "density", filled=True)
 
 
 def roc(inliers: np.ndarray, sets: Mapping[str, np.ndarray]) -> str:
@@ -58,7 +77,7 @@ def roc(inliers: np.ndarray, sets: Mapping[str, np.ndarray]) -> str:
         is_id = np.arange(len(inliers) + len(ood)) < len(inliers)
         ood_accepted, id_accepted, _ = roc_curve(is_id, -np.concatenate([inliers, ood]))
         lines[name] = (100 * ood_accepted, 100 * id_accepted)
-    return _plot(lines, "OOD accepted (%)", "ID accepted (%)")
+    return plot(lines, "OOD accepted (%)", "ID accepted (%)")
 
 
 def curves(rows: Sequence[Mapping[str, float]], names: Sequence[str], y_label: str) -> str:
@@ -66,4 +85,4 @@ def curves(rows: Sequence[Mapping[str, float]], names: Sequence[str], y_label: s
         name: ([r["step"] for r in rows if name in r], [r[name] for r in rows if name in r])
         for name in names
     }
-    return _plot(lines, "step", y_label)
+    return plot(lines, "step", y_label)

@@ -1,7 +1,7 @@
 """The table of results, as cells and as terminal text."""
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 HEADINGS = {
@@ -21,11 +21,34 @@ def mean(sets: Mapping[str, Any], metric: str) -> float:
     return statistics.fmean(figures[metric] for figures in sets.values())
 
 
-def by_set(results: Mapping[str, Any], score: str) -> list[list[str]]:
+def by_set(results: Mapping[str, Any], score: str, intervals: bool = False) -> list[list[str]]:
     """A heading, then a row for each OOD set."""
-    sets = results["scores"][score]
-    rows = [[name, *(f"{row[m]:.2f}" for m in HEADINGS)] for name, row in sets.items()]
+    bounds = results["intervals"].get(score, {}) if intervals else {}
+
+    def cell(name: str, metric: str) -> str:
+        interval = " ({:.1f}–{:.1f})".format(*bounds[name][metric]) if bounds else ""
+        return f"{results['scores'][score][name][metric]:.2f}{interval}"
+
+    rows = [[name, *(cell(name, m) for m in HEADINGS)] for name in results["scores"][score]]
     return [[f"OOD set (score: {score})", *HEADINGS.values()], *rows]
+
+
+def extra_tables(results: Mapping[str, Any]) -> Iterator[list[list[str]]]:
+    """OpenOOD's groups, and each search of settings, where the run has them."""
+    if groups := results["groups"].get(results["default_score"]):
+        rows = [[name, *(f"{row[m]:.2f}" for m in HEADINGS)] for name, row in groups.items()]
+        yield [["Group (mean over sets)", *HEADINGS.values()], *rows]
+    for name, search in results["search"].items():
+        edge = f", at the grid's edge in {', '.join(search['at_edge'])}" * bool(search["at_edge"])
+        rows = [
+            [
+                ", ".join(f"{key}={value}" for key, value in row["settings"].items()),
+                f"{row['auroc']:.2f}",
+                f"chosen{edge}" * (row["settings"] == search["chosen"]),
+            ]
+            for row in search["tried"]
+        ]
+        yield [[f"Search for {name}", "Validation AUROC", ""], *rows]
 
 
 def by_score(results: Mapping[str, Any]) -> list[list[str]]:
@@ -47,7 +70,8 @@ def _aligned(rows: list[list[str]]) -> str:
 
 def text(results: Mapping[str, Any]) -> str:
     accuracy = f"ID accuracy: {results['accuracy']:.2f}"
+    extras = list(map(_aligned, extra_tables(results)))
     if not results["ood_sets"]:
-        return f"{accuracy}\nThere is no OOD set. Add one with: eval --ood=NAME=SOURCE"
+        return "\n\n".join([accuracy, *extras, "To measure detection: eval --ood=NAME=SOURCE"])
     tables = by_set(results, results["default_score"]), by_score(results)
-    return "\n\n".join([accuracy, *map(_aligned, tables), LEGEND])
+    return "\n\n".join([accuracy, *map(_aligned, tables), *extras, LEGEND])

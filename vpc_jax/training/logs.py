@@ -1,11 +1,14 @@
-"""The progress bar, metrics.jsonl and TensorBoard. Only the leading process writes."""
+"""The progress bar, metrics.jsonl, TensorBoard and profiles. Only the leading process writes."""
 
+import contextlib
 import json
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
 import tensorboardX
 import tqdm
 
@@ -13,6 +16,7 @@ from vpc_jax import files, mesh
 from vpc_jax.run_folder import RunFolder
 
 _FLUSH_SECONDS = 10
+_STEPS_BEFORE_PROFILE = 5
 
 
 class Logs:
@@ -53,3 +57,19 @@ class Logs:
         self._board.close()
         self.flush()
         self._staging.cleanup()
+
+
+@contextlib.contextmanager
+def profiling(folder: RunFolder, start: int, steps: int) -> Iterator[Callable[[int, Any], None]]:
+    """Yields a function to call with each finished step and its outputs. It traces `steps`."""
+    first = start + _STEPS_BEFORE_PROFILE
+    with contextlib.ExitStack() as trace:
+
+        def after(step: int, outputs: Any) -> None:
+            if steps and mesh.is_leader() and step in (first, first + steps):
+                jax.block_until_ready(outputs)
+                trace.close()
+                if step == first:
+                    trace.enter_context(jax.profiler.trace(str(folder)))
+
+        yield after

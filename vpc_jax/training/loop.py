@@ -19,6 +19,7 @@ from vpc_jax.data import order
 from vpc_jax.data.augment import Augmentation
 from vpc_jax.data.source import Source
 from vpc_jax.errors import UserError
+from vpc_jax.evaluation.results import accuracy
 from vpc_jax.evaluation.scorer import Scorer
 from vpc_jax.methods import Survey
 from vpc_jax.run_folder import RunFolder
@@ -26,7 +27,7 @@ from vpc_jax.training import step as steps
 from vpc_jax.training import stopping
 from vpc_jax.training.checkpoints import Checkpoints
 from vpc_jax.training.feeds import Feed
-from vpc_jax.training.logs import Logs
+from vpc_jax.training.logs import Logs, profiling
 from vpc_jax.training.plan import Phase
 from vpc_jax.training.step import State
 
@@ -36,6 +37,7 @@ class Cadence:
     log_every: int
     checkpoint_every: int
     keep_checkpoints: int
+    profile_steps: int
 
 
 class Outcome(NamedTuple):
@@ -46,7 +48,10 @@ class Outcome(NamedTuple):
 
 @dataclasses.dataclass
 class Trainer:
-    """`selection`, if given, is the validation set on which each stage keeps its best epoch."""
+    """`selection`, if given, is the validation set on which each stage keeps its best epoch.
+
+    `observer`, if given, sees the step and the model before training and after each epoch.
+    """
 
     model: Any
     method_state: Any
@@ -56,16 +61,17 @@ class Trainer:
     selection: Source | None
     augmentation: Augmentation
     make_scorer: Callable[[Any], Scorer]
-    image_size: int
+    input_shape: tuple[int, ...]
     seed: int
     mesh: Mesh
+    observer: Callable[[int, Scorer], None] | None = None
 
     def __post_init__(self) -> None:
-        self._graph, params, statistics = nnx.split(self.model, nnx.Param, nnx.BatchStat)
+        self._graph, params, statistics = steps.parts(self.model)
         zero, seeds = np.uint32(0), order.stream_seeds(self.seed)
         self._first = State(zero, seeds, params, statistics, None, self.method_state, None, zero)
         self._steps = [
-            steps.build(self._graph, phase, self.augmentation, self.image_size, self.mesh)
+            steps.build(self._graph, phase, self.augmentation, self.input_shape, self.mesh)
             for phase in self.phases
         ]
 
@@ -73,7 +79,8 @@ class Trainer:
         """Traces every stage, so that a faulty loss shows before anything is written."""
         for phase, train_step in zip(self.phases, self._steps, strict=True):
             state = self._begin(phase, meshes.replicate(self._first, self.mesh))
-            train_step.trace(state, *next(self._inputs(phase, state, range(1))))
+            with contextlib.closing(self._inputs(phase, state, range(1))) as feed:
+                train_step.trace(state, *next(feed))
 
     def run(self, folder: RunFolder, cadence: Cadence, began: float) -> Outcome:
         """Trains from the latest checkpoint to the end. `began` is when the clock started."""
@@ -90,17 +97,22 @@ class Trainer:
             logs = Logs(folder, start, total, overview)
             stack.callback(logs.close)
             stop_signal = stack.enter_context(stopping.watch())
+            profile = stack.enter_context(profiling(folder, start, cadence.profile_steps))
             began -= notes["seconds"]
+            if not start:
+                self._observe(state, 0)
             mark, images = time.monotonic(), 0
             for phase, train_step, span in self._spans(start):
                 if span.start == phase.start:
                     state, notes["best_accuracy"] = self._begin(phase, state), -1.0
-                if phase.stage.refresh and (span.start - phase.start) % phase.epoch_steps == 0:
-                    state = self._refresh(phase, state, span.start)
+                state = self._survey(phase, state, span.start)
                 feed = stack.enter_context(contextlib.closing(self._inputs(phase, state, span)))
                 for done, inputs in enumerate(feed, span.start + 1):
                     state, terms = train_step(state, *inputs)
                     images += phase.batch_size + phase.outlier_batch_size
+                    profile(done, terms)
+                    if done == span.stop:
+                        self._observe(state, done)
                     signal = stop_signal(done)
                     save = signal or done % cadence.checkpoint_every == 0 or done == phase.stop
                     validate = self.selection is not None and done == span.stop
@@ -126,12 +138,13 @@ class Trainer:
                         checkpoints.save(done, kept, dict(notes))
                     if signal:
                         raise stopping.Stopped(done, signal)
+                feed.close()
         return Outcome(self._merge(state), notes["seconds"], start)
 
     def _spans(self, start: int) -> Iterator[tuple[Phase, Any, range]]:
         """Stretches of steps in which the host has nothing to decide."""
         for phase, train_step in zip(self.phases, self._steps, strict=True):
-            by_epoch = phase.stage.refresh or self.selection is not None
+            by_epoch = phase.stage.refresh or self.observer or self.selection is not None
             edges = range(phase.start, phase.stop, phase.epoch_steps if by_epoch else phase.stop)
             for first, stop in itertools.pairwise([*edges, phase.stop]):
                 if stop > start:
@@ -154,16 +167,15 @@ class Trainer:
         return arrays["state"], jax.device_get(arrays["best"]), notes
 
     def _inputs(self, phase: Phase, state: State, span: range) -> Any:
-        def stream(feed: Feed | None, index: int, size: int, table: Any) -> Any:
-            if feed is None or not size:
-                return (None for _ in span)
-            seed, count = self._first.seeds[index], len(feed.source)
-            rows = functools.partial(steps.rows, seed, batch_size=size, table=table, count=count)
-            return feed.inputs(rows, span)
-
         table = None if state.table is None else np.array(state.table)
-        inliers = stream(self.inliers, 0, phase.batch_size, None)
-        outliers = stream(self.outliers, 1, phase.outlier_batch_size, table)
+        inliers, outliers = (
+            feed.inputs(stream, span) if feed and stream.batch_size else (None for _ in span)
+            for feed, stream in zip(
+                (self.inliers, self.outliers),
+                steps.streams(phase, self._first.seeds, table),
+                strict=True,
+            )
+        )
         with contextlib.closing(inliers), contextlib.closing(outliers):
             yield from zip(inliers, outliers, strict=True)
 
@@ -172,27 +184,36 @@ class Trainer:
 
     def _accuracy(self, state: State) -> float:
         assert self.selection is not None
-        predicted = self.make_scorer(self._merge(state))(self.selection)["label"]
-        return 100 * float(np.mean(predicted == self.selection.labels))
+        return accuracy(self.make_scorer(self._merge(state))(self.selection))
 
-    def _refresh(self, phase: Phase, state: State, step: int) -> State:
-        assert phase.stage.refresh
-        scorer, rng = self.make_scorer(self._merge(state)), np.random.default_rng([self.seed, step])
+    def _observe(self, state: State, step: int) -> None:
+        if self.observer:
+            self.observer(step, self.make_scorer(self._merge(state)))
+
+    def _survey(self, phase: Phase, state: State, step: int) -> State:
+        """Runs the stage's `start` and `refresh`, where they are due."""
+        start = phase.stage.start if step == phase.start else None
+        refresh = None if (step - phase.start) % phase.epoch_steps else phase.stage.refresh
+        if not (start or refresh):
+            return state
+        model, rng = self._merge(state), np.random.default_rng([self.seed, step])
+        scorer = self.make_scorer(model)
 
         def look(feed: Any, rows: np.ndarray) -> dict[str, np.ndarray]:
             return scorer(feed.source.subset(rows), with_features=True)
 
-        pool = len(self.outliers.source) if self.outliers else 0
-        views = (functools.partial(look, feed) for feed in (self.inliers, self.outliers))
-        survey = Survey(*views, self.inliers.source.labels, pool, phase.table_size, rng)
-        method_state, rows = phase.stage.refresh(survey, jax.device_get(state.method))
-        table = None
-        if phase.table_size:
-            rows = rng.permutation(pool) if rows is None else rows
-            table = np.resize(rows, phase.table_size).astype(np.uint32)
-        return state._replace(
-            **meshes.replicate({"method": method_state, "table": table}, self.mesh)
-        )
+        sizes = len(self.inliers.source), len(self.outliers.source) if self.outliers else 0
+        inliers, outliers = (functools.partial(look, f) for f in (self.inliers, self.outliers))
+        survey = Survey(inliers, outliers, model.head, *sizes, phase.table_size, rng)
+        changed = {"method": jax.device_get(state.method)}
+        if start:
+            changed["method"] = start(survey, changed["method"])
+        if refresh:
+            changed["method"], rows = refresh(survey, changed["method"])
+            if phase.table_size:
+                rows = rng.permutation(sizes[1]) if rows is None else rows
+                changed["table"] = np.resize(rows, phase.table_size).astype(np.uint32)
+        return state._replace(**meshes.replicate(changed, self.mesh))
 
 
 def _weights(state: State) -> dict[str, Any]:

@@ -50,6 +50,8 @@ def build(recipe: Recipe, steps: int) -> optax.GradientTransformation:
     rate = schedule(recipe, recipe.learning_rate, steps)
     if recipe.optimizer == "adamw":
         return optax.adamw(rate, recipe.momentum, weight_decay=recipe.weight_decay)
+    if recipe.optimizer == "lars":
+        return optax.lars(rate, recipe.weight_decay, momentum=recipe.momentum)
     sgd = optax.chain(
         optax.add_decayed_weights(recipe.weight_decay),
         optax.sgd(rate, recipe.momentum, nesterov=True),

@@ -43,8 +43,12 @@ def lay_out(
     mining_keep: float | None = None,
 ) -> list[Phase]:
     """An epoch is num_images / batch_size steps. `steps`, if above 0, is the whole run's length."""
-    shares = sum(stage.share for stage in method.stages)
-    parts = [(stage, (epochs or 1) * stage.share / shares, recipe) for stage in method.stages]
+    shares, length = sum(stage.share for stage in method.stages), epochs or 1
+    parts = [
+        (stage, length * stage.share / shares, dataclasses.replace(recipe, **stage.recipe))
+        for stage in method.stages
+        if epochs or not pretrain_epochs
+    ]
     if pretrain_epochs:
         first = dataclasses.replace(recipe, learning_rate=pretrain_learning_rate)
         parts.insert(0, (Stage(method.id_loss or ce.loss, outliers=False), pretrain_epochs, first))

@@ -1,7 +1,7 @@
 """The training step: sample, augment, one forward pass, loss, update."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ from jax import Array
 
 from vpc_jax import mesh as meshes
 from vpc_jax.data import order
-from vpc_jax.data.augment import Augmentation
+from vpc_jax.data.augment import Augmentation, made_outliers
 from vpc_jax.errors import require
 from vpc_jax.methods import Batch, Step
 from vpc_jax.training.plan import Phase
@@ -31,11 +31,15 @@ class State(NamedTuple):
     diverged: Any  # uint32: the first step whose loss was not finite, counted from 1; else 0
 
 
-def rows(seed: Any, step: Any, batch_size: int, table: Any, count: int) -> Any:
-    """The rows of a step's batch among `count`, through the sampling table if there is one."""
-    if table is None:
-        return order.rows(seed, step, batch_size, count)
-    return table[order.rows(seed, step, batch_size, len(table))]
+def parts(model: nnx.Module) -> Any:
+    """The model's graph, parameters and statistics."""
+    return nnx.split(model, nnx.Param, nnx.BatchStat)
+
+
+def streams(phase: Phase, seeds: Any, table: Any) -> tuple[order.Stream, order.Stream]:
+    """The order of ID images and of outliers, for the step and for the hosts that feed it."""
+    outliers = order.Stream(seeds[1], phase.outlier_batch_size, table)
+    return order.Stream(seeds[0], phase.batch_size), outliers
 
 
 def _terms(returned: Any, state: Any) -> tuple[dict[str, Array], Any]:
@@ -50,24 +54,31 @@ def _terms(returned: Any, state: Any) -> tuple[dict[str, Array], Any]:
 
 
 def build(
-    graph: nnx.GraphDef, phase: Phase, augmentation: Augmentation, image_size: int, mesh: Any
-) -> Callable[[State, Any, Any], tuple[State, dict[str, Array]]]:
-    """The jitted (state, ID feed, outlier feed or None) → (state, loss terms)."""
-    stage, shape = phase.stage, (image_size, image_size, 3)
+    graph: nnx.GraphDef, phase: Phase, augmentation: Augmentation, shape: tuple[int, ...], mesh: Any
+) -> jax.stages.Wrapped:
+    """The jitted (state, ID feed, outlier feed or None) → (state, loss terms).
+
+    `shape` is that of one input.
+    """
+    stage = phase.stage
 
     def split(tree: Any) -> Any:
         return jax.lax.with_sharding_constraint(tree, meshes.split(mesh))
 
-    def draw(feed: Any, *where: Any) -> tuple[Array, Array]:
-        images, labels = split(feed.take(lambda count: split(rows(*where, count))))
+    def draw(feed: Any, stream: order.Stream, step: Array) -> tuple[Array, Array]:
+        images, labels = split(feed.take(lambda count: split(stream.rows(step, count))))
         return images.reshape(-1, *shape), labels
 
     def make_batch(state: State, inliers: Any, outliers: Any, key: Array) -> Batch:
         id_key, outlier_key, views_key = jax.random.split(key, 3)
-        images, labels = draw(inliers, state.seeds[0], state.step, phase.batch_size, None)
+        id_stream, outlier_stream = streams(phase, state.seeds, state.table)
+        images, labels = (x.repeat(stage.copies, 0) for x in draw(inliers, id_stream, state.step))
         batch = Batch(augmentation.of_inliers(images, id_key), labels, images[:0])
-        if size := phase.outlier_batch_size:
-            images, _ = draw(outliers, state.seeds[1], state.step, size, state.table)
+        if phase.outlier_batch_size and outliers is None:
+            made = made_outliers(batch.inliers, labels, phase.outlier_batch_size, outlier_key)
+            batch = batch._replace(outliers=made)
+        elif phase.outlier_batch_size:
+            images, _ = draw(outliers, outlier_stream, state.step)
             batch = batch._replace(outliers=augmentation.of_outliers(images, outlier_key))
         return stage.views(batch, views_key) if stage.views else batch
 

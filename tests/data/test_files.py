@@ -1,0 +1,136 @@
+"""Images and lists as people save them."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageCms
+
+from vpc_jax import UserError
+from vpc_jax.data import images, roles
+from vpc_jax.data.images import View
+from vpc_jax.data.source import Source
+from vpc_jax.data.sources import open_source
+
+NOISE = np.random.default_rng(0).integers(60, 200, size=(3, 4, 3), dtype=np.uint8)
+CLEAN = Image.fromarray(NOISE).resize((64, 48), Image.Resampling.BICUBIC)
+GREY = np.asarray(CLEAN.convert("L"))
+
+
+def saved(image, kind, **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return np.asarray(images.decode(file.getvalue()), float)
+
+
+@pytest.mark.parametrize(
+    "kind, mode",
+    [(kind, "RGB") for kind in ("JPEG", "WEBP", "TIFF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM")]
+    + [("PNG", "RGBA"), ("GIF", "RGB"), ("JPEG", "CMYK"), ("TIFF", "CMYK"), ("TIFF", "YCbCr")],
+)
+def test_any_format_and_mode_gives_the_clean_picture(kind, mode):
+    assert np.abs(saved(CLEAN.convert(mode), kind) - CLEAN).mean() < 5
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "HEIF"])
+def test_a_turned_camera_is_undone(kind):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    assert (
+        np.abs(saved(CLEAN.rotate(90, expand=True), kind, exif=exif.tobytes()) - CLEAN).mean() < 5
+    )
+
+
+@pytest.mark.parametrize(
+    "kind, values",
+    [(kind, GREY * np.uint16(257)) for kind in ("PNG", "TIFF", "PPM")]
+    + [("TIFF", GREY / np.float32(255)), ("TIFF", np.int32(GREY))],
+)
+def test_deep_images_are_scaled_and_not_clipped(kind, values):
+    assert np.array_equal(saved(Image.fromarray(values), kind)[..., 0], GREY)
+
+
+def test_transparency_is_white_and_colour_profiles_are_applied():
+    assert (saved(Image.new("RGBA", (4, 4), (9, 9, 9, 0)), "PNG") == 255).all()
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    red, blue = profile.index(b"rXYZ"), profile.index(b"bXYZ")
+    profile[red], profile[blue] = profile[blue], profile[red]  # A space with the two swapped.
+    swapped = bytes(profile).replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    stored = Image.fromarray(np.asarray(CLEAN)[..., ::-1])
+    assert np.abs(saved(stored, "PNG", icc_profile=swapped) - CLEAN).max() <= 1
+
+
+def test_the_test_view_is_a_resize_then_a_crop():
+    expected = CLEAN.resize((42, 32), Image.Resampling.BILINEAR).crop((7, 2, 35, 30))
+    assert np.abs(images.centre(CLEAN, View(28, 0.875)) - np.asarray(expected, float)).max() <= 1
+
+
+def test_a_folder_gives_the_pixels_and_classes_of_its_array(data, pictures):
+    array, folder = (open_source(str(path)).labelled() for path in (data / "train.npz", pictures))
+    folder = folder.labelled(array.class_names)
+    rows = np.array([int(folder.path(i).split("/")[-1][:-4]) for i in range(len(folder))])
+    for a, b in zip(folder.read(np.arange(101), View(8)), array.read(rows, View(8)), strict=True):
+        assert np.array_equal(a, b)
+
+
+def test_litter_and_loops_are_passed_over(tmp_path):
+    for name in ("e\u0301/a.png", "b/deep/c.png", "__MACOSX/b/._c.png", ".git/d.png", "b/._c.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        CLEAN.save(tmp_path / name)
+    for name in (".DS_Store", "b/Thumbs.db", "b/desktop.ini", "notes.txt"):
+        (tmp_path / name).write_bytes(b"\0\1")
+    (tmp_path / "b/up").symlink_to(tmp_path)
+    source = open_source(str(tmp_path)).labelled()
+    assert (len(source), source.class_names) == (2, ("b", "é"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "set/café 1.png 1\nset/b,c.png 0".encode(),
+        "set\\café 1.png 1\r\n\r\nset\\b,c.png 0 \r\n".encode("utf-8-sig"),
+        "set/café 1.png\t1\r\nset/b,c.png\t0\r\n".encode("utf-16"),
+        'My list 2\npath,label\nset/café 1.png,1\n"set/b,c.png",0\n,\n'.encode("cp1252"),
+        '"set/café 1.png";"1,0";\n"set/b,c.png";0;\n'.encode(),
+    ],
+)
+def test_lists_read_alike_however_they_were_saved(tmp_path, content):
+    for name in ("images_classic/set", "benchmark_imglist/id"):
+        (tmp_path / name).mkdir(parents=True)
+    paths = [str(tmp_path / "images_classic/set" / name) for name in ("café 1.png", "b,c.png")]
+    for path in paths:
+        CLEAN.save(path)
+    (listing := tmp_path / "benchmark_imglist/id/test.txt").write_bytes(content)
+    source = open_source(str(listing)).labelled()
+    assert (source.pictures, list(source.known_labels)) == (paths, [1, 0])
+
+
+def test_a_line_without_its_label_is_named(pictures, tmp_path):
+    (tmp_path / "a.txt").write_text(f"{pictures}/red/0.png 0\n{pictures}/red/3.png zero\n")
+    with pytest.raises(UserError, match="line 2"):
+        open_source(str(tmp_path / "a.txt"))
+
+
+def test_small_classes_keep_a_training_image_and_are_repeated(tmp_path):
+    labels = np.repeat([0, *range(1, 21)], [40, *[1] * 20])
+    np.savez(tmp_path / "a", images=np.zeros((60, 4, 4), np.uint8), labels=labels)
+    blank = dict.fromkeys(["dir", "test", "outliers", "val", "calibration"], "")
+    split = roles.assign(
+        train=f"{tmp_path}/a.npz",
+        val_fraction=0.1,
+        calibration_fraction=0.2,
+        ood={},
+        ood_val={},
+        **blank,
+    )
+    assert set(split.train.known_labels) == set(labels) and len(split.calibration) == 19
+    assert set(np.bincount(roles.balanced(split.train).known_labels)) == {15}
+
+
+def test_a_large_npz_is_mapped_and_not_loaded(tmp_path):
+    pixels = np.broadcast_to(
+        np.arange(6000, dtype=np.uint8)[:, None, None, None], (6000, 32, 32, 3)
+    )
+    np.savez_compressed(tmp_path / "a", images=pixels)
+    source: Source = open_source(str(tmp_path / "a.npz"))
+    assert isinstance(source.pictures, np.memmap)
+    assert np.array_equal(source.read(np.array([5999, 3]), View(32))[0], pixels[[5999, 3]])

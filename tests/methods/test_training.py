@@ -1,0 +1,41 @@
+"""Every method through the command line, on the four devices of the tests."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from vpc_jax import config, methods
+from vpc_jax.data import demo
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+@pytest.mark.parametrize("name", methods.BUILDERS)
+def test_learns_the_demo_in_100_steps_and_resumes_exactly(train, name):
+    train.defaults = {"method.name": name, "train.steps": 100, "train.checkpoint_every": 85}
+    train.defaults |= {"eval.detectors": "", "eval.bootstrap": 0, "train.keep_checkpoints": 3}
+    assert train() == 0
+    results, weights = train.results(), train.weights()
+    assert results["accuracy"] > 80
+    train.rewind(85)
+    assert train() == 0
+    assert train.results()["resumed_from"] == 85 and train.weights() == weights
+
+
+@pytest.mark.parametrize("name", methods.BUILDERS)
+def test_learns_two_classes(train, tmp_path, name):
+    for role in ("train", "test"):
+        digits = demo.load(f"{role}")
+        pair = digits.known_labels < 2
+        np.savez(tmp_path / role, images=digits.pictures[pair], labels=digits.known_labels[pair])
+        train.defaults[f"data.{role}"] = tmp_path / f"{role}.npz"
+    assert train(method__name=name, train__steps=100, train__checkpoint_every=100) == 0
+    assert train.results()["accuracy"] > 90
+
+
+def test_a_new_loss_takes_20_lines(train):
+    assert len(Path(config.find("new_loss")).read_text().splitlines()) <= 20
+    train.config = "new_loss"
+    assert train(model__projector=32) == 0
+    assert train.results()["scores"]["l2"]["stripes"]["auroc"] > 90 and "origin" in train.log()[0]

@@ -1,0 +1,102 @@
+"""Real processes over loopback, and the pod's program without a pod."""
+
+import os
+import random
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+
+from vpc_jax import config
+from vpc_jax import mesh as meshes
+from vpc_jax.training import rehearsal
+
+
+def start_pair(train, **overrides):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        flags = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--num_processes=2"]
+    return [train.spawn(*flags, f"--process_id={i}", devices=2, **overrides) for i in range(2)]
+
+
+def statuses(pair):
+    try:
+        return [process.wait(300) for process in pair]
+    finally:
+        for process in pair:
+            process.kill()
+
+
+def wait_for(condition, pair):
+    while not condition():
+        assert all(process.poll() is None for process in pair)
+        time.sleep(0.002)
+
+
+def test_two_processes_match_one_and_lose_nothing_when_killed(train, pictures, tmp_path):
+    train.defaults |= {"data.train": pictures, "augment.min_area": 0.5, "train.steps": 80}
+    train.defaults |= {"eval.detectors": "mahalanobis", "train.learning_rate": 0.01}
+    one, unbroken = tmp_path / "one", tmp_path / "unbroken"
+    assert train(workdir=one) == 0
+    assert statuses(start_pair(train, workdir=unbroken)) == [0, 0]
+    losses = [[row["loss"] for row in train.log(folder)] for folder in (one, unbroken)]
+    np.testing.assert_allclose(*losses, atol=5e-3)
+    results = [train.results(folder) for folder in (one, unbroken)]
+    assert results[0]["accuracy"] == results[1]["accuracy"]
+    for score in ("vpc", "mahalanobis"):
+        assert results[0]["scores"][score]["stripes"] == pytest.approx(
+            results[1]["scores"][score]["stripes"], abs=0.5
+        )
+
+    def steps(pattern):
+        return [
+            int(path.name.split(".")[0]) for path in train.workdir.glob(f"checkpoints/{pattern}")
+        ]
+
+    def saved():
+        return max(steps("*[0-9]"), default=0)
+
+    wait_for(saved, pair := start_pair(train))
+    os.killpg(pair[1].pid, signal.SIGTERM)
+    assert statuses(pair) == [143, 143] and 0 < (stopped := saved()) < 80
+    for pattern, delay in (("*tmp*", 0), ("*[0-9]", random.Random(0).uniform(0, 0.2))):
+        pair = start_pair(train)
+        wait_for(lambda: max(steps(pattern), default=0) > stopped, pair)  # noqa: B023
+        time.sleep(delay)
+        for process in pair:
+            process.kill()
+        assert statuses(pair) == [-9, -9]
+    assert statuses(start_pair(train)) == [0, 0]
+    assert train.results()["resumed_from"] > stopped
+    assert train.weights() == train.weights(unbroken)
+    assert [row["loss"] for row in train.log()] == losses[1]
+
+
+@pytest.mark.parametrize("name", ["resnet50", "vit_b16"])
+def test_the_imagenet_step_lowers_for_256_accelerators(name):
+    mesh = jax.sharding.AbstractMesh((256,), (meshes.AXIS,))
+    program = rehearsal.traced(name, mesh, config.load("imagenet_pod").train.batch_size)
+    for platform in ("tpu", "cuda"):
+        text = program.lower(lowering_platforms=[platform]).as_text()
+        assert "num_partitions = 256" in text and "tensor<4096x224x224x3xbf16>" in text
+
+
+def test_no_image_leaves_its_device():
+    code = (
+        "from vpc_jax import mesh; from vpc_jax.training import rehearsal;"
+        "program = rehearsal.traced('resnet50', mesh.create(), 64);"
+        "print(program.lower().compile().as_text())"
+    )
+    env = {**os.environ, "JAX_NUM_CPU_DEVICES": "8"}
+    text = subprocess.run(
+        [sys.executable, "-c", code], env=env, check=True, capture_output=True, text=True
+    ).stdout
+    assert "num_partitions=8" in text and "all-reduce" in text
+    moved = re.findall(r"= (.*?) (?:all-gather|all-to-all|collective-permute)(?:-start)?\(", text)
+    assert not moved

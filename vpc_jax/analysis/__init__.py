@@ -1,0 +1,1 @@
+"""Where logits and features lie, and whether they drift."""
