@@ -28,8 +28,9 @@ NETWORKS = {
     "resnet50": (224, [64, 64]),
     "vit_b16": (224, [64, 64]),
 }
-CPU_BATCH = {"densenet121": [16, 32], "resnet50": [8, 8], "vit_b16": [4, 4]}
+CPU_BATCH = {"resnet18": [32, 64], "densenet121": [16, 32], "resnet50": [8, 8], "vit_b16": [4, 4]}
 COMPILED = ("wrn40_2", "resnet18")
+PLAIN = ("wrn40_2", "resnet9_16")
 FAR = ("svhn", "textures", "places", "mnist")
 GPU_MINUTES = 7.8
 
@@ -73,7 +74,7 @@ def speed(run, networks, gpu):
             row(net, "not measured within the time limit", "", "", "")
             continue
         peers = {"tuned": tuned}
-        for mode in ["compiled"] * (net in COMPILED) if gpu else ["plain"]:
+        for mode in ["compiled"] * (net in COMPILED) if gpu else ["plain"] * (net in PLAIN):
             peers[mode] = run("peer", "step", mode=mode, **job)
         for mode, peer in peers.items():
             what = f"step of {batch[0]} + {batch[1]}, images/s, {mode} peer"

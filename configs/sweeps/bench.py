@@ -23,7 +23,6 @@ def get_sweep():
         "KNN+": {"method.name": "supcon"},
         "CIDER": {"method.name": "cider"},
         "CSI": {"method.name": "csi"},
-        "VPC, NC + OC": paper.LOSSES["NC + OC"],
         "VPC, ENC + OC": paper.LOSSES["ENC + OC"],
         "VPC, V = 10": {"method.vpc.num_vast": 10},
         "VPC, block frame": {"method.vpc.frame": "block"},

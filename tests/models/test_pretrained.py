@@ -122,17 +122,11 @@ def test_a_projector_started_from_a_classifier_keeps_its_predictions(frame):
 @pytest.mark.usefixtures("no_report")
 def test_a_folder_is_a_model_name_for_training_and_analysis(train, tmp_path, data):
     checkpoint(tmp_path, resnet18)
-    assert (
-        train(
-            model__name=tmp_path,
-            model__frozen=True,
-            train__optimizer="adamw",
-            train__learning_rate=0.003,
-            train__steps=200,
-        )
-        == 0
+    assert train(model__name=tmp_path, model__frozen=True, train__steps=3) == 0
+    ours, theirs = (
+        safetensors.numpy.load_file(p / "model.safetensors") for p in (train.workdir, tmp_path)
     )
-    assert train.results()["accuracy"] > 90
+    assert np.array_equal(ours["backbone.stem.norm.variance"], theirs["bn1.running_var"])
     flags = [f"--model={tmp_path}", f"--input={data}/test.npz", f"--output={tmp_path}/out"]
     assert main.main(["analyze", *flags]) == 0
     assert json.loads((tmp_path / "out/geometry.json").read_text())["classes"] == 3

@@ -3,12 +3,16 @@
 import dataclasses
 import functools
 import importlib.util
+import os
 import re
+import tempfile
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
+import tqdm
 
+from vpc_jax import files
 from vpc_jax.data.source import Records, Source
 from vpc_jax.errors import UserError, require
 
@@ -27,9 +31,13 @@ def parse(text: str) -> tuple[str, str]:
 def builder(name: str, directory: str) -> Any:
     tfds.core.utils.gcs_utils._is_gcs_disabled = True  # Or it asks a public bucket for metadata.
     try:
-        return tfds.builder(name, data_dir=directory or None)
+        made = tfds.builder(name, data_dir=directory or None)
     except (tfds.core.DatasetNotFoundError, ValueError, AssertionError) as error:
         raise UserError(f"tfds has no data set '{name}'. Check its name and version.") from error
+    # A builder reads a set's further formats from its folder, but does not then offer them.
+    stored = made.info.as_proto.alternative_file_formats
+    made.info.alternative_file_formats[:] = map(tfds.core.FileFormat, stored)
+    return made
 
 
 def is_ready(made: Any) -> bool:
@@ -50,7 +58,7 @@ def missing_by_hand(made: Any) -> str:
 
 def downloads(made: Any) -> dict[str, int]:
     """The addresses that `prepare` may fetch, with their sizes in bytes."""
-    infos = {} if made.is_prepared() else made.url_infos
+    infos = {} if made.is_prepared() or made.MANUAL_DOWNLOAD_INSTRUCTIONS else made.url_infos
     if infos is None:
         infos = {}
         listed = tfds.core.tfds_path() / "url_checksums" / f"{made.name}.txt"
@@ -72,14 +80,35 @@ def require_tensorflow(name: str) -> None:
     )
 
 
+def _add_array_records(made: Any) -> None:
+    """Copies each TFRecord shard. The set's description names the copy only once it is whole."""
+    from array_record.python.array_record_module import ArrayRecordWriter
+
+    folder = tfds.core.Path(made.data_dir)
+    for shard in tqdm.tqdm(sorted(folder.glob("*.tfrecord-*")), f"convert {made.name}"):
+        with tempfile.NamedTemporaryFile() as staged:
+            writer = ArrayRecordWriter(staged.name, "group_size:1")
+            reader = tfds.core.file_adapters.TfRecordFileAdapter.make_tf_data(os.fspath(shard))
+            for record in reader.as_numpy_iterator():
+                writer.write(record)
+            writer.close()
+            files.write(folder / shard.name.replace(".tfrecord-", ".array_record-"), staged.read())
+    info = files.read_json(folder / "dataset_info.json")
+    others = [*info.get("alternativeFileFormats", []), _ARRAY_RECORD.value]
+    files.write_json(
+        folder / "dataset_info.json",
+        {"fileFormat": "tfrecord", **info, "alternativeFileFormats": others},
+    )
+
+
 def prepare(made: Any) -> None:
     """Builds the set as ArrayRecord, or adds that format beside TFRecord files, which stay."""
     if made.is_prepared():
-        from tensorflow_datasets.scripts.cli import convert_format_utils
-
-        convert_format_utils.convert_dataset(
-            None, _ARRAY_RECORD, dataset_version_dir=made.data_dir, num_workers=1
+        require(
+            made.info.file_format in (None, tfds.core.FileFormat.TFRECORD),
+            f"{made.data_dir} is neither TFRecord nor ArrayRecord. Use another data.dir.",
         )
+        _add_array_records(made)
         return
     try:
         made.download_and_prepare(

@@ -118,7 +118,7 @@ VIM = Kind(
     _vim,
     "zf",
     ("head", "scatter", "sample", "logits"),
-    {"dim": (16, 32, 64, 128, 256, 512, 1000)},
+    {"dim": (4, 16, 32, 64, 128, 256, 512, 1000)},
 )
 FDBD = Kind(_fit_fdbd, _fdbd, "zf", ("head", "mean"), {"centre": ("mean", "zero")})
 NCI = Kind(_fit_nci, _nci, "zf", ("head", "mean"), {"alpha": (1e-4, 1e-3, 1e-2, 0.1)})
