@@ -117,6 +117,7 @@ def default() -> ConfigDict:
                 "weight_decay": 5e-4,
                 "schedule": "cosine",
                 "warmup": 0.0,
+                "clip_norm": 0.0,
                 "pretrain_epochs": 0.0,
                 "pretrain_learning_rate": 0.1,
                 "keep_best": False,

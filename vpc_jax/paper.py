@@ -7,7 +7,11 @@ from typing import Any
 
 from vpc_jax.sweep import Overrides, Sweep
 
-ONE_STAGE = {"eval.protocol": "paper", "data.ood.places365": "catalogue:places365_test"}
+ONE_STAGE = {
+    "eval.protocol": "paper",
+    "data.ood.places365": "catalogue:places365_test",
+    "method.energy_oe.clip_norm": 0.0,
+}
 TWO_STAGES = {**ONE_STAGE, "train.pretrain_epochs": 200, "train.epochs": 50}
 METHODS = {
     "OE": {"method.name": "oe"},

@@ -241,7 +241,7 @@ def test_a_frozen_backbone_embeds_each_image_once(train, finished, pictures, mon
         Source, "read", lambda *a, **k: counting(*a[:4], **k) if len(a) < 5 else read(*a)
     )
     train.config = "folder"
-    train.defaults = {"model.name": "resnet8_4", "model.image_size": 8, "train.steps": 100}
+    train.defaults = {"model.name": "resnet8_4", "model.image_size": 8}
     assert train(model__init=finished.workdir, data__train=pictures) == 0
     results = train.results()
     assert results["accuracy"] > 90 and results["default_score"] != "vpc"

@@ -17,7 +17,7 @@ def test_learns_the_demo_in_100_steps_and_resumes_exactly(train, name):
     train.defaults |= {"eval.detectors": "", "eval.bootstrap": 0, "train.keep_checkpoints": 3}
     assert train() == 0
     results, weights = train.results(), train.weights()
-    assert results["accuracy"] > 80
+    assert results["accuracy"] > (50 if name == "csi" else 90)  # CSI has 24 classes to learn.
     train.rewind(85)
     assert train() == 0
     assert train.results()["resumed_from"] == 85 and train.weights() == weights
@@ -25,12 +25,14 @@ def test_learns_the_demo_in_100_steps_and_resumes_exactly(train, name):
 
 @pytest.mark.parametrize("name", methods.BUILDERS)
 def test_learns_two_classes(train, tmp_path, name):
+    train.defaults = {"eval.detectors": "", "eval.bootstrap": 0, "data.ood": {}}
+    train.defaults |= {"train.batch_size": 32, "train.outlier_batch_size": 16}
     for role in ("train", "test"):
-        digits = demo.load(f"{role}")
+        digits = demo.load(role)
         pair = digits.known_labels < 2
         np.savez(tmp_path / role, images=digits.pictures[pair], labels=digits.known_labels[pair])
         train.defaults[f"data.{role}"] = tmp_path / f"{role}.npz"
-    assert train(method__name=name, train__steps=100, train__checkpoint_every=100) == 0
+    assert train(method__name=name, train__steps=100) == 0
     assert train.results()["accuracy"] > 90
 
 

@@ -109,8 +109,9 @@ def build_model(
         classifier.start_from(model, checkpoint)
         origins["model.name"] = _digest(model.backbone)
     if keys.init:
-        earlier = RunFolder(keys.init).load_model()
-        classifier.continue_from(model, earlier, keys.init)
+        folder = RunFolder(keys.init)
+        earlier, classes = folder.load_model(), tuple(folder.load_description().class_names)
+        classifier.continue_from(model, earlier, classes == description.class_names, keys.init)
         origins["model.init"] = _digest(earlier)
     require(
         origins or not keys.frozen,

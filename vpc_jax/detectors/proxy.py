@@ -7,6 +7,8 @@ replaced by one of those stands in for OOD. The score is the probability of OOD;
 from typing import Any
 
 import numpy as np
+import scipy.optimize
+import scipy.special
 
 from vpc_jax import scores
 from vpc_jax.detectors.base import Kind, State
@@ -21,16 +23,21 @@ def _shape(logits: Any) -> Any:
 
 def _fit(data: TrainingSet, penalty: float = 0.3) -> State:
     """Logistic regression, with `penalty`·‖w‖²/2 added to the mean loss on unit-scale inputs."""
-    from sklearn.linear_model import LogisticRegression
-
     require(data.held_out_logits is not None, "proxy needs the logits of held-out ID data.")
     real = _shape(data.held_out_logits)
     require(penalty > 0 and real.std() > 0, "proxy needs a penalty above 0, and logits that vary.")
     stand_ins, count, scale = real.copy(), len(real), real.std()
     stand_ins[:, -1] = np.random.default_rng(0).choice(real[:, :-1].ravel(), count)
-    classifier = LogisticRegression(C=1 / (2 * count * penalty), max_iter=1000)
-    classifier.fit(np.concatenate([real, _shape(stand_ins)]) / scale, np.repeat([0, 1], count))
-    return {"direction": classifier.coef_[0] / scale, "offset": float(classifier.intercept_[0])}
+    x, is_ood = np.concatenate([real, _shape(stand_ins)]) / scale, np.repeat([0, 1], count)
+
+    def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        w, odds = theta[1:], x @ np.float32(theta[1:]) + theta[0]
+        errors = np.float32(scipy.special.expit(odds) - is_ood) / len(x)
+        value = np.mean(np.logaddexp(0, odds) - is_ood * odds) + penalty * w @ w / 2
+        return value, np.append(errors.sum(), errors @ x + penalty * w)
+
+    theta = scipy.optimize.minimize(loss, np.zeros(1 + x.shape[1]), jac=True, method="L-BFGS-B").x
+    return {"direction": theta[1:] / scale, "offset": float(theta[0])}
 
 
 def _score(state: State, z: Any, f: Any) -> Any:

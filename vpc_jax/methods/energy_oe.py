@@ -9,8 +9,14 @@ from vpc_jax.methods import ce
 from vpc_jax.methods.base import Method, Stage, Step
 
 
-def build(weight: float = 0.1, m_in: float = -25.0, m_out: float = -7.0) -> Method:
-    """L = ⟨CE⟩ + weight·(⟨max(0, E − m_in)²⟩_ID + ⟨max(0, m_out − E)²⟩_outliers), E = −lse(f)."""
+def build(
+    weight: float = 0.1, m_in: float = -25.0, m_out: float = -7.0, clip_norm: float = 5.0
+) -> Method:
+    """L = ⟨CE⟩ + weight·(⟨max(0, E − m_in)²⟩_ID + ⟨max(0, m_out − E)²⟩_outliers), E = −lse(f).
+
+    An untrained network is so far from the margins that its first steps can kill it. So the
+    gradient is clipped, unless `clip_norm` is 0.
+    """
     require(
         m_in < m_out,
         f"method.energy_oe.m_in={m_in} must be below m_out={m_out}: ID has the lower energy.",
@@ -21,4 +27,4 @@ def build(weight: float = 0.1, m_in: float = -25.0, m_out: float = -7.0) -> Meth
         below = jax.nn.relu(m_out - scores.energy(step.outliers.logits))
         return {**ce.loss(step), "margins": weight * ((above**2).mean() + (below**2).mean())}
 
-    return Method(stages=(Stage(loss),), score="energy")
+    return Method(stages=(Stage(loss, recipe={"clip_norm": clip_norm}),), score="energy")

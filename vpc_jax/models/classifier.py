@@ -80,13 +80,17 @@ def start_from(model: Classifier, checkpoint: pretrained.Checkpoint) -> None:
         model.head.adopt(*classifier)
 
 
-def continue_from(model: Classifier, earlier: Classifier, origin: object) -> None:
-    """Takes another run's backbone, and its head as far as that fits."""
+def continue_from(
+    model: Classifier, earlier: Classifier, same_classes: bool, origin: object
+) -> None:
+    """Takes another run's backbone and, for the same classes, its head as far as that fits."""
 
     def arrays(module: nnx.Module) -> dict[str, np.ndarray]:
         return {name: np.asarray(v.get_value()) for name, v in variables(module).items()}
 
     set_weights(model.backbone, arrays(earlier.backbone), origin)
+    if not same_classes:
+        return
     if jax.tree.map(np.shape, arrays(earlier.head)) == jax.tree.map(np.shape, arrays(model.head)):
         set_weights(model.head, arrays(earlier.head), origin)
     else:

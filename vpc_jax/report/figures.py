@@ -38,7 +38,7 @@ def _svg(lines: Lines, x_label: str, y_label: str, draw: Callable[..., Any]) -> 
         for index, (x, y) in enumerate(lines.values()):
             draw(axes, x, np.array(y, float), index, _COLOURS[index % len(_COLOURS)])
         axes.set(xlabel=_short(x_label, 40), ylabel=_short(y_label, 30))
-        axes.locator_params(nbins=4)
+        axes.locator_params(nbins=4, steps=[1, 2, 5, 10])
         axes.legend(axes.lines, [_short(name, 28) for name in lines])
         svg = io.StringIO()
         unsaid = dict.fromkeys(["Date", "Creator", "Type", "Format"])

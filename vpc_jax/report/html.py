@@ -9,8 +9,9 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff; m
 .answer { font-size: 1.25rem }
 .note, dt, figcaption, small { color: #555 }
 .scroll { overflow-x: auto; margin: 1rem 0 }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
-th, td { padding: .3rem .8rem; text-align: right; border-bottom: 1px solid #ddd }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: pre }
+th, td { padding: .3rem .8rem; vertical-align: top; line-height: 1.3;
+  text-align: right; border-bottom: 1px solid #ddd }
 th:first-child, td:first-child { text-align: left; padding-left: 0 }
 .grid { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(18rem, 1fr)) }
 .gallery { display: grid; gap: .5rem; max-width: 50rem;

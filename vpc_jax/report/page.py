@@ -80,12 +80,17 @@ def _misses(results: Results, arrays: Arrays, names: Sequence[str]) -> Iterator[
 def _features(results: Results, arrays: Arrays, names: Sequence[str]) -> Iterator[str]:
     test, sets = arrays["portrait/test"], [arrays[f"portrait/ood/{n}"] for n in results["ood_sets"]]
     plots = []
-    for key, what in (("mean_ebv", "class vector (EBV)"), ("mean_vebv", "vast vector (VEBV)")):
+    for key, what in (
+        ("mean_ebv", "class vector (EBV)"),
+        ("mean_vebv", "vast vector (VEBV), sorted"),
+    ):
         if key in test:
             means = {"ID": test[key]} | (
                 {"OOD": np.mean([s[key] for s in sets], 0)} if sets else {}
             )
-            lines = {name: (np.arange(len(y)), y) for name, y in means.items()}
+            # The vast vectors have no order of their own.
+            order = np.argsort([*means.values()][-1]) if key == "mean_vebv" else ...
+            lines = {name: (np.arange(len(y)), y[order]) for name, y in means.items()}
             plots.append(figures.plot(lines, what, "mean cosine"))
     count = test["three"].shape[1]
     clouds = {f"ID: {names[k]}": test["three"][test["three_truth"] == k] for k in range(count)}

@@ -26,7 +26,7 @@ def by_set(results: Mapping[str, Any], score: str, intervals: bool = False) -> l
     bounds = results["intervals"].get(score, {}) if intervals else {}
 
     def cell(name: str, metric: str) -> str:
-        interval = " ({:.1f}–{:.1f})".format(*bounds[name][metric]) if bounds else ""
+        interval = "\n({:.1f}–{:.1f})".format(*bounds[name][metric]) if bounds else ""
         return f"{results['scores'][score][name][metric]:.2f}{interval}"
 
     rows = [[name, *(cell(name, m) for m in HEADINGS)] for name in results["scores"][score]]

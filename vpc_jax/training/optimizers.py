@@ -23,6 +23,7 @@ class Recipe:
     weight_decay: float = 5e-4
     schedule: str = "cosine"
     warmup: float = 0.0
+    clip_norm: float = 0.0
 
 
 def schedule(recipe: Recipe, peak: float, steps: int) -> optax.Schedule:
@@ -43,6 +44,12 @@ def schedule(recipe: Recipe, peak: float, steps: int) -> optax.Schedule:
 
 
 def build(recipe: Recipe, steps: int) -> optax.GradientTransformation:
+    if not recipe.clip_norm:
+        return _update(recipe, steps)
+    return optax.chain(optax.clip_by_global_norm(recipe.clip_norm), _update(recipe, steps))
+
+
+def _update(recipe: Recipe, steps: int) -> optax.GradientTransformation:
     """`sgd` is PyTorch's Nesterov SGD, with coupled decay on every parameter.
 
     `muon` orthogonalises the updates of convolution kernels, and leaves the rest to that SGD.
