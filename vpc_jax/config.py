@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import functools
 import inspect
 import math
 import os
@@ -55,6 +56,7 @@ _CHOICES = {
 }
 
 
+@functools.cache
 def _options(builder: Any) -> dict[str, Any]:
     return {name: p.default for name, p in inspect.signature(builder).parameters.items()}
 

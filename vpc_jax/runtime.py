@@ -49,3 +49,6 @@ def configure() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     if jax.default_backend() == "cpu":
         keep_freed_memory()
+        # A cached CPU program may order its collectives unlike a fresh one, and hosts then hang.
+        if jax.process_count() > 1:
+            jax.config.update("jax_enable_compilation_cache", False)

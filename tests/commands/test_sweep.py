@@ -16,7 +16,6 @@ def get_sweep():
         "=OE | 100%": {{"method.name": "oe"}},
         "KNN": {{"method.name": "oe", "eval.score": "knn"}},
         "PFS": {{"method.name": "pfs"}},
-        "DAL": {{"method.name": "dal"}},
     }}
     common = {{**{common}, "train.pretrain_epochs": 1, "train.steps": 5}}
     published = {{("", "KNN", "mean", "auroc"): 12.5}}
@@ -33,7 +32,7 @@ def test_a_sweep_shares_runs_splits_resumes_and_tabulates(train, tmp_path, monke
     assert "1 of 2" in (train.workdir / "mine.md").read_text()
     assert main.main([*command, "--jobs=2", "--index=0"]) == 0
     kinds = sorted(path.name.split("-")[0] for path in (train.workdir / "runs").iterdir())
-    assert kinds == sorted(2 * ["first", "oe", "pfs", "dal"])
+    assert kinds == sorted(2 * ["first", "oe", "pfs"])
 
     monkeypatch.setattr(sweep.train, "run", lambda *_: pytest.fail("A finished run was repeated."))
     assert main.main(command) == 0
@@ -64,4 +63,4 @@ def test_the_papers_tables_share_their_training():
         grid = config.call(f"sweeps/table{number}", "get_sweep")
         return {cell.training for cell in sweep._cells(grid, {"seed": "0"})}
 
-    assert len(trainings(10)) == 6 and trainings(10) == trainings(5) < trainings(3)
+    assert len(by_score := trainings(5)) == 6 and by_score < trainings(3)

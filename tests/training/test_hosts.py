@@ -80,7 +80,7 @@ def test_two_processes_match_one_and_lose_nothing_when_killed(train, pictures, t
 
 @pytest.mark.parametrize("name", ["resnet50", "vit_b16"])
 def test_the_imagenet_step_lowers_for_256_accelerators(name):
-    mesh = jax.sharding.AbstractMesh((256,), (meshes.AXIS,))
+    mesh = jax.sharding.AbstractMesh((256,), (meshes.AXIS,), (jax.sharding.AxisType.Auto,))
     program = rehearsal.traced(name, mesh, config.load("imagenet_pod").train.batch_size)
     for platform in ("tpu", "cuda"):
         text = program.lower(lowering_platforms=[platform]).as_text()
