@@ -83,7 +83,7 @@ def test_the_imagenet_step_lowers_for_256_accelerators(name):
     mesh = jax.sharding.AbstractMesh((256,), (meshes.AXIS,), (jax.sharding.AxisType.Auto,))
     program = rehearsal.traced(name, mesh, config.load("imagenet_pod").train.batch_size)
     for platform in ("tpu", "cuda"):
-        text = program.lower(lowering_platforms=[platform]).as_text()
+        text = program.lower(lowering_platforms=(platform,)).as_text()
         assert "num_partitions = 256" in text and "tensor<4096x224x224x3xbf16>" in text
 
 
