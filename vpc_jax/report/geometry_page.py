@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from vpc_jax.report import figures, html
 
 Found = Mapping[str, Any]
@@ -28,9 +30,12 @@ def answer(found: Found) -> str:
     )
 
 
-def _densities(curves: Mapping[str, Any], x_label: str) -> str:
-    lines = {name: (curve["x"], curve["y"]) for name, curve in curves.items() if curve}
-    return figures.plot(lines, x_label, "density", filled=True)
+def _densities(curves: Mapping[str, Any], x_label: str, to_peak: bool = False) -> str:
+    """A population that is too small stays in the legend, so that the others keep their colours."""
+    lines = {name: (c["x"], c["y"]) if c else ([], []) for name, c in curves.items()}
+    if to_peak:
+        lines = {name: (x, np.divide(y, max(y))) for name, (x, y) in lines.items()}
+    return figures.plot(lines, x_label, "density / its peak" if to_peak else "density", filled=True)
 
 
 def _table(found: Found) -> str:
@@ -76,7 +81,9 @@ def _tracking(rows: Sequence[Found]) -> Iterator[str]:
     }
     plots = [
         _densities(
-            {f"step {row['step']}": row["curves"][key] for row in shown}, f"{_LABELS[key]} logit"
+            {f"step {row['step']}": row["curves"][key] for row in shown},
+            f"{_LABELS[key]} logit",
+            True,
         )
         for key in keys
     ]
