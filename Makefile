@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in $(CANDIDATES); do "$$p" -c '' 2>/dev/null && echo "$$
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: demo install test lint
+.PHONY: demo install test test-slow lint
 
 demo: install
 	$(BIN)/python -m vpc_jax.main --config=configs/demo.py
@@ -14,6 +14,9 @@ install: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+test-slow: .venv/installed-dev
+	$(BIN)/python -m pytest -n 2 -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -28,7 +28,8 @@ def train(config, overrides):
 def step(net, size, batch, steps, repeats, **_):
     data, test = f"{SCRATCH.name}/data.npz", f"{SCRATCH.name}/test.npz"
     for path, count in ((data, sum(batch)), (test, 20)):
-        np.savez(path, images=timing.random_images(count, size), labels=np.arange(count) % 10)
+        images, labels = timing.random_images(count, size), np.arange(count) % 10
+        np.savez(path, images=images, labels=labels, class_names=list("0123456789"))
     overrides = {
         "model.name": net,
         "model.image_size": size,

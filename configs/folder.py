@@ -23,7 +23,7 @@ def get_config():
     config.train.outlier_batch_size = 64
     config.train.optimizer = "adamw"
     config.train.learning_rate = 1e-3
-    config.eval.score_without_outliers = "mahalanobis"
+    config.eval.score = "mahalanobis"
     config.eval.mahalanobis.shrinkage = 0.3
     config.eval.relative_mahalanobis.shrinkage = 0.3
     return config

@@ -140,7 +140,6 @@ def default() -> ConfigDict:
                 "norm": 2,
                 "flip": False,
                 "dtype": "auto",
-                "score_without_outliers": "",
                 "detectors": "auto",
                 "bank_size": 50_000,
                 "search": False,

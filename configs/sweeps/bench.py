@@ -2,7 +2,7 @@
 
     python -m vpc_jax.main sweep --config=configs/sweeps/bench.py --config.data.dir=DATA
 
-About 45 minutes on 2 CPU cores. docs/benchmarks.md has the table.
+About 40 minutes on 2 CPU cores (an estimate). It has not been run.
 """
 
 from vpc_jax import paper

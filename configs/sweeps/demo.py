@@ -2,7 +2,7 @@
 
     python -m vpc_jax.main sweep --config=configs/sweeps/demo.py
 
-About two minutes on 2 CPU cores.
+A few minutes on 2 CPU cores.
 """
 
 from vpc_jax.sweep import Sweep

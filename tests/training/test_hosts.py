@@ -78,7 +78,7 @@ def test_two_processes_match_one_and_lose_nothing_when_killed(train, pictures, t
     assert [row["loss"] for row in train.log()] == losses[1]
 
 
-@pytest.mark.parametrize("name", ["resnet50", "vit_b16"])
+@pytest.mark.parametrize("name", ["resnet50", pytest.param("vit_b16", marks=pytest.mark.slow)])
 def test_the_imagenet_step_lowers_for_256_accelerators(name):
     mesh = jax.sharding.AbstractMesh((256,), (meshes.AXIS,), (jax.sharding.AxisType.Auto,))
     program = rehearsal.traced(name, mesh, config.load("imagenet_pod").train.batch_size)

@@ -68,9 +68,7 @@ def run(config: ConfigDict, workdir: str, config_source: bytes | None = None) ->
     shaping = identity.of(config, data) | origins
     resuming = _require_same_run(folder, shaping)
 
-    makes_outliers = config.train.make_outliers and not data.outliers
-    score = config.eval.score or (makes_outliers and config.eval.score_without_outliers)
-    plan = _detector_plan(config, score or method.score)
+    plan = _detector_plan(config, config.eval.score or method.score)
     make_scorer = assembly.scorer_maker(config, description, mesh)
     fitting.check(make_scorer(model), data, plan)
     phases = assembly.phases(config, method, data)
