@@ -12,6 +12,7 @@ from vpc_jax import config as configs
 
 def get_config():
     config = configs.default()
+    config.method.vpc.frame = "block"
     config.model.name = "resnet8_16"
     config.model.image_size = 16
     config.data.train = "demo:train"

@@ -32,6 +32,7 @@ def answer(found: Found) -> str:
 
 def _densities(curves: Mapping[str, Any], x_label: str, to_peak: bool = False) -> str:
     """A population that is too small stays in the legend, so that the others keep their colours."""
+    lines: figures.Lines
     lines = {name: (c["x"], c["y"]) if c else ([], []) for name, c in curves.items()}
     if to_peak:
         lines = {name: (x, np.divide(y, max(y))) for name, (x, y) in lines.items()}
