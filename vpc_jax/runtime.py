@@ -1,6 +1,7 @@
 """Process-wide settings for the command line. Importing the package changes none of them."""
 
 import ctypes
+import logging
 import os
 import platform
 import warnings
@@ -43,6 +44,7 @@ def configure() -> None:
     """Switches on the persistent compile cache, and tunes a CPU's allocator."""
     os.environ.setdefault("EPATH_USE_TF", "0")  # Buckets go through gcsfs, with TensorFlow or not.
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We have our own limit.
+    logging.getLogger("absl").setLevel(logging.ERROR)  # tfds warns of each set not yet prepared.
     if jax.config.jax_compilation_cache_dir is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", os.fspath(cache / "vpc_jax"))
