@@ -23,8 +23,8 @@ def get_sweep():
         "KNN+": {"method.name": "supcon"},
         "CIDER": {"method.name": "cider"},
         "CSI": {"method.name": "csi"},
-        "VPC, ENC + OC": paper.LOSSES["ENC + OC"],
-        "VPC, V = 10": {"method.vpc.num_vast": 10},
+        **{f"VPC, {losses}": paper.LOSSES[losses] for losses in ("NC + OC", "ENC + OC")},
+        **{f"VPC, V = {size}": {"method.vpc.num_vast": size} for size in (10, 2000)},
         "VPC, block frame": {"method.vpc.frame": "block"},
     }
     budget = {"train.epochs": 2, "train.outlier_batch_size": 64, "eval.detectors": ""}
