@@ -17,7 +17,7 @@ from pytorch_ood import detector as peers
 from scipy.stats import spearmanr
 from timing import heading, row, timed
 
-from vpc_jax import detectors, mesh, runtime
+from vpc_jax import detectors, runtime
 from vpc_jax.data import roles
 from vpc_jax.detectors import odin
 from vpc_jax.evaluation import fitting, predictor
@@ -136,7 +136,7 @@ def suite(folder, data):
     def own():
         jax.clear_caches()
         settings = {name: SETTINGS.get(name, {}) for name in detectors.KINDS}
-        scorer = predictor.scorer_of(folder, 256, mesh.create(), only="msp")
+        scorer = predictor.scorer_of(folder)
         fitting.fit(scorer, data, fitting.Plan([], True, settings, 50_000, False))[0](data.test)
 
     def batches(source):
@@ -144,7 +144,7 @@ def suite(folder, data):
         x = (pixels.movedim(3, 1) / 64.0 - 2).contiguous(memory_format=torch.channels_last)
         return list(zip(x.split(256), labels.long().split(256), strict=True))
 
-    view = predictor.scorer_of(folder, 256, mesh.create(), only="msp").view
+    view = predictor.scorer_of(folder).view
     net = peer_networks.build("resnet9_16").eval().to(memory_format=torch.channels_last)
     train, test = batches(data.train), batches(data.test)
 
@@ -171,9 +171,7 @@ if __name__ == "__main__":
         **{**folder.read(folder.config)["data"], "dir": sys.argv[2], "outliers": ""}
     )
     jobs = {
-        "agreement": lambda: agreement(
-            predictor.scorer_of(folder, 256, mesh.create(), "msp"), data
-        ),
+        "agreement": lambda: agreement(predictor.scorer_of(folder), data),
         "speed": speed,
         "growth": growth,
         "suite": lambda: suite(folder, data),

@@ -10,14 +10,14 @@ import sys
 import numpy as np
 from timing import heading, row
 
-from vpc_jax import detectors, mesh, metrics, scores
+from vpc_jax import detectors, metrics, scores
 from vpc_jax.analysis.drift import drift
 from vpc_jax.data.source import Source
 from vpc_jax.evaluation.predictor import scorer_of
 from vpc_jax.run_folder import RunFolder
 
 TRIALS, WINDOW = 100, 500
-scorer, rng = scorer_of(RunFolder(sys.argv[1]), 256, mesh.create(), "msp"), np.random.default_rng(0)
+scorer, rng = scorer_of(RunFolder(sys.argv[1])), np.random.default_rng(0)
 
 
 def read(name):

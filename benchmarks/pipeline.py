@@ -15,11 +15,11 @@ BATCH = 50
 
 def ours(folder, min_area):
     from vpc_jax import mesh
-    from vpc_jax.data import images, order, sources
+    from vpc_jax.data import order, sources, views
     from vpc_jax.training.feeds import Feed
 
     source = sources.open_source(folder).labelled()
-    feed = Feed(source, images.View(224, 0.875), mesh.create(), 0, 1, min_area)
+    feed = Feed(source, views.View(224, 0.875), mesh.create(), 0, 1, min_area)
     return feed.inputs(order.Stream(0, BATCH), range(len(source) // BATCH))
 
 

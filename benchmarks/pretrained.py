@@ -15,10 +15,10 @@ import transformers
 from timing import heading, row
 
 from vpc_jax import mesh
-from vpc_jax.data.images import View
 from vpc_jax.data.sources import open_source
+from vpc_jax.data.views import View
 from vpc_jax.evaluation.scorer import Scorer, Settings
-from vpc_jax.models import classifier, pretrained
+from vpc_jax.models import classifier, pretrained, warm_start
 
 NAMES = ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "google/vit-base-patch16-224"]
 
@@ -48,8 +48,8 @@ for name in sys.argv[2:] or NAMES:
         pixels = (photos.read(np.arange(16), view)[0] / 255 - checkpoint.mean) / checkpoint.std
         expected = theirs(torch.tensor(pixels).float().movedim(3, 1)).numpy()
     blank = classifier.Description("", {"kind": "linear"}, range(1000), *view)
-    model = classifier.Classifier(classifier.described_as(blank, checkpoint))
-    classifier.start_from(model, checkpoint)
+    model = classifier.Classifier(warm_start.described_as(blank, checkpoint))
+    warm_start.start_from(model, checkpoint)
     logits = Scorer(model, view, Settings(dtype="float32"), 16, mesh.create())(photos, True)[
         "logits"
     ]

@@ -13,7 +13,9 @@ from vpc_jax.methods import Method, Stage, ce
 
 def get_config():
     config = configs.load("imagenet")
-    idle = Stage(ce.loss, False, optimizer=lambda _: optax.set_to_zero(), frozen_backbone=True)
+    idle = Stage(
+        ce.loss, outliers=False, optimizer=lambda _: optax.set_to_zero(), frozen_backbone=True
+    )
     config.method.custom.unchanged = Method(stages=(idle,))
     config.method.name = "unchanged"
     config.train.steps = 1

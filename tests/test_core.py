@@ -37,6 +37,7 @@ def test_cosines_are_those_of_a_dense_frame(frame, seed, scale):
     expected = x / np.linalg.norm(x, axis=-1, keepdims=True) @ dense(frame)
     assert_allclose(np.concatenate(frame.cosines(x), -1), expected, atol=1e-6)
     assert_allclose(frame.matrix(), dense(frame), atol=1e-6)
+    assert_allclose(frame.class_prototypes(), dense(frame).T[: frame.num_classes], atol=1e-6)
 
 
 def test_prototypes_are_equiangular_unit_vectors():

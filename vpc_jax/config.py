@@ -2,11 +2,11 @@
 
 import ast
 import dataclasses
-import functools
 import inspect
 import math
 import os
 import runpy
+import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -56,7 +56,6 @@ _CHOICES = {
 }
 
 
-@functools.cache
 def _options(builder: Any) -> dict[str, Any]:
     return {name: p.default for name, p in inspect.signature(builder).parameters.items()}
 
@@ -175,8 +174,9 @@ def find(name: str) -> Path:
 
 
 def call(name: str, function: str) -> Any:
-    """What a function of a config file returns."""
+    """What a function of a config file returns. The file may import those beside it."""
     path = find(name)
+    sys.path.append(beside := os.fspath(path.absolute().parent))
     try:
         namespace = runpy.run_path(os.fspath(path))
         require(function in namespace, f"{path} must define {function}() for this command.")
@@ -189,6 +189,8 @@ def call(name: str, function: str) -> Any:
         ]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise UserError(f"{where}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(beside)
 
 
 def load(name: str) -> ConfigDict:
@@ -231,23 +233,34 @@ def _kind(like: Any) -> str:
     return kinds.get(type(like), f"a {type(like).__name__} such as {like}")
 
 
+def _like(config: ConfigDict, key: str) -> Any:
+    """A value of the key's type. A custom method's options are its builder's arguments."""
+    if key.rpartition(".")[0] in ("data.ood", "data.ood_val"):
+        return ""
+    known = dict(flatten(config))
+    for name, builder in config.method.custom.items():
+        options = _options(builder) if callable(builder) else {}
+        known = {f"method.{name}.{option}": x for option, x in options.items()} | known
+    require_known("config key", key, known)
+    return dict(flatten(default())).get(key, known[key])
+
+
 def assign(config: ConfigDict, key: str, value: Any) -> None:
     """Sets a dotted key."""
-    group, _, name = key.rpartition(".")
+    *groups, name = key.split(".")
     try:
-        (config[group] if group else config)[name] = value
-    except (KeyError, TypeError) as error:
+        for group in groups:
+            if group not in config:
+                config[group] = {}
+            config = config[group]
+        config[name] = value
+    except TypeError as error:
         raise UserError(f"Cannot set {key} to {value!r}. Check the key and the type.") from error
 
 
 def override(config: ConfigDict, key: str, text: str) -> None:
     """Applies `--config.KEY=TEXT`."""
-    if key.rpartition(".")[0] in ("data.ood", "data.ood_val"):
-        assign(config, key, text)
-        return
-    current = dict(flatten(config))
-    require_known("config key", key, current)
-    assign(config, key, _parse(key, text, dict(flatten(default())).get(key, current[key])))
+    assign(config, key, _parse(key, text, _like(config, key)))
 
 
 def validate(config: ConfigDict) -> None:
@@ -284,6 +297,15 @@ def method(config: ConfigDict) -> methods.Method:
     known = {**methods.BUILDERS, **config.method.custom}
     require_known("method.name", config.method.name, known)
     chosen = known[config.method.name]
-    built = chosen(**config.method.get(config.method.name, {})) if callable(chosen) else chosen
+    options = config.method.get(config.method.name, {})
+    require(
+        callable(chosen) or not options,
+        f"method.{config.method.name} has options, but its entry in method.custom is a finished "
+        "Method. Make that a function which takes them and returns the Method.",
+    )
+    try:
+        built = chosen(**options) if callable(chosen) else chosen
+    except TypeError as error:
+        raise UserError(f"Cannot build method {config.method.name}: {error}.") from error
     require(isinstance(built, methods.Method), "method.custom must hold vpc_jax.methods.Method.")
     return built

@@ -10,6 +10,11 @@ from jax.typing import ArrayLike
 from vpc_jax.errors import require, require_known
 
 
+def dot(a: ArrayLike, b: ArrayLike) -> Array:
+    """a·b in full float32, which accelerators do not give by default."""
+    return jnp.dot(a, b, precision="highest")
+
+
 def norm(x: ArrayLike) -> Array:
     """‖x‖₂ over the last axis, with gradient 0 at x = 0: (..., n) → (...)."""
     squares = jnp.square(jnp.asarray(x, jnp.float32)).sum(-1)
@@ -86,6 +91,11 @@ class Frame:
     def cosines(self, features: ArrayLike) -> tuple[Array, Array]:
         """Cosines with the prototypes: (..., dim) → (..., K), (..., V)."""
         return self.project(normalise(features))
+
+    def class_prototypes(self) -> Array:
+        """The EBVs as rows: (K, dim). The frame's matrix is symmetric, so they are projections."""
+        rows = jnp.concatenate(self.project(jnp.eye(self.num_classes, self.dim)), axis=-1)
+        return jnp.pad(rows, [(0, 0), (0, self.dim - self.size)])
 
     def matrix(self) -> Array:
         """The prototypes as columns, for inspection: (dim, K + V)."""

@@ -123,5 +123,12 @@ def of(config: Any, data: Roles) -> dict[str, Any]:
 def differences(saved: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
     """One phrase per change. A key that the saved run predates counts as having its default."""
     defaults = json.loads(json.dumps(dict(configs.flatten(configs.default()))))
+    options = f"method.{current['method.name']}."  # A custom method has only those that are set.
+    current = {key: None for key in saved if key.startswith(options)} | dict(current)
     before = {key: saved.get(key, defaults.get(key)) for key in current}
-    return [f"{k} was {before[k]!r}, now {v!r}" for k, v in current.items() if before[k] != v]
+    notes = {"data.train": " (not counting those held out for calibration and validation)"}
+    return [
+        f"{key} was {before[key]!r}, now {value!r}{notes.get(key, '')}"
+        for key, value in current.items()
+        if before[key] != value
+    ]

@@ -170,10 +170,16 @@ def _parse(arguments: Sequence[str]) -> Flags:
         command = commands.add_parser(name, help=function.__doc__, allow_abbrev=False)
         for flag in f"{required} {optional}".split():
             command.add_argument(f"--{flag}", required=flag in required.split(), **_FLAGS[flag])
-    plain = [a for a in arguments if not a.startswith(_OVERRIDE)]
+    plain, overrides = [], []
+    for argument in (rest := iter(arguments)):
+        if not argument.startswith(_OVERRIDE):
+            plain.append(argument)
+        elif "=" in argument or (value := next(rest, "--")).startswith("--"):
+            overrides.append(argument.removeprefix(_OVERRIDE))
+        else:
+            overrides.append(f"{argument.removeprefix(_OVERRIDE)}={value}")
     named = plain and (plain[0] in ("-h", "--help") or not plain[0].startswith("-"))
     flags = parser.parse_args(plain if named else ["train", *plain])
-    overrides = [a.removeprefix(_OVERRIDE) for a in arguments if a.startswith(_OVERRIDE)]
     flags.overrides = _pairs(overrides, "--config.KEY=VALUE")
     require(
         "config" in flags or not overrides,

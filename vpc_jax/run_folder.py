@@ -79,7 +79,11 @@ class RunFolder:
     def saved_identity(self) -> dict[str, Any] | None:
         """What shaped the run in this folder, or None if a new run may start here."""
         if self.config.exists():
-            return self.read(self.config)["identity"]
+            identity = self.read(self.config)["identity"]
+            stepped = (
+                self.load_metrics() or self.weights.exists() or any(self.checkpoints.glob("*"))
+            )
+            return identity if stepped else None
         require(
             not self.path.exists() or self.path.is_dir(),
             f"{self} is a file. Use another --workdir.",

@@ -8,9 +8,9 @@ from sklearn.metrics import roc_auc_score
 
 import vpc_jax
 from vpc_jax import detectors, main, mesh
-from vpc_jax.data.images import View
 from vpc_jax.data.source import Source
 from vpc_jax.data.sources import open_source
+from vpc_jax.data.views import View
 from vpc_jax.evaluation.protocols import Protocol
 from vpc_jax.evaluation.results import intervals
 from vpc_jax.evaluation.scorer import Scorer, Settings

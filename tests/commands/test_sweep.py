@@ -4,8 +4,9 @@ import json
 import numpy as np
 import pytest
 
-from vpc_jax import config, main
+from vpc_jax import UserError, config, main
 from vpc_jax.commands import sweep
+from vpc_jax.sweep import Sweep
 
 pytestmark = pytest.mark.usefixtures("no_report")
 FILE = """
@@ -47,6 +48,62 @@ def test_a_sweep_shares_runs_splits_resumes_and_tabulates(train, tmp_path, monke
     )
 
 
+OWN_LOSS = """
+from vpc_jax import config as configs
+from vpc_jax.methods import Method, Stage, ce
+
+def build(weight=1.0, reads="logits"):
+    def loss(step):
+        return {**ce.loss(step), "mine": weight * (getattr(step.outliers, reads) ** 2).mean()}
+    return Method((Stage(loss),))
+
+def get_config():
+    config = configs.load("cifar10")
+    config.method.custom.mine = build
+    config.method.name = "mine"
+    return config
+"""
+
+
+def own_sweep(train, tmp_path, rows):
+    common = json.loads(json.dumps({**train.defaults, "train.steps": 3}, default=str))
+    (tmp_path / "loss.py").write_text(OWN_LOSS)
+    (tmp_path / "mine.py").write_text(
+        "from vpc_jax.sweep import Sweep\n"
+        f"get_sweep = lambda: Sweep('Mine', 'demo', {rows}, common={common}, seeds=[0])"
+    )
+    return main.main(["sweep", f"--config={tmp_path}/mine.py", f"--workdir={train.workdir}"])
+
+
+def test_a_sweep_takes_a_loss_from_a_file_and_outlasts_its_fault(train, data, tmp_path, capsys):
+    mine = {"method_from": "loss.py"}
+    rows = {
+        "typo": {**mine, "method.mine.reads": "logit"},
+        0.0: {**mine, "method.mine.weight": 0.0},
+        "elsewhere": {**mine, "method.mine.weight": 0.0, "data.test": f"{data}/train.npz"},
+    }
+    assert own_sweep(train, tmp_path, rows) == 1
+    assert "AttributeError" in capsys.readouterr().err
+    table = (train.workdir / "mine.md").read_text()
+    assert "| typo | 0 of 1" in table and "| 0.0 (on test.npz against stripes) | 1 of 1" in table
+    (run,) = (train.workdir / "runs").iterdir()
+    assert {row["mine"] for row in train.log(run)} == {0}
+
+
+@pytest.mark.parametrize(
+    "row, cause",
+    [
+        ({"method.oe.weight": 0.1}, "Add its method.name"),
+        ({"confg": "loss.py"}, "Unknown config key 'confg'"),
+        ({"method_from": "loss.py", "method.mine.wieght": 2}, "wieght"),
+        ({"method_from": "new_loss", "method.origin.weight": 2}, "a finished Method"),
+    ],
+)
+def test_a_key_without_effect_is_refused(train, tmp_path, capsys, row, cause):
+    assert own_sweep(train, tmp_path, {"A": row}) == 2
+    assert cause in capsys.readouterr().err and not train.workdir.exists()
+
+
 @pytest.mark.parametrize("path", PACKAGED, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_every_packaged_file_is_valid(path):
     if "def get_config" in path.read_text():
@@ -56,6 +113,12 @@ def test_every_packaged_file_is_valid(path):
     grid = config.call(str(path), "get_sweep")
     places = {(cell.column, cell.row) for cell in sweep._cells(grid, {"seed": "0"})}
     assert places and {key[:2] for key in grid.published} <= places
+
+
+@pytest.mark.parametrize("typo", [{"metrics": ["aupr"]}, {"extras": ["acuracy"]}])
+def test_a_misspelt_figure_is_refused_at_once(typo):
+    with pytest.raises(UserError, match="Did you mean"):
+        Sweep("Mine", "demo", {}, **typo)
 
 
 def test_the_papers_tables_share_their_training():

@@ -11,7 +11,7 @@ import pytest
 import safetensors.numpy
 
 from vpc_jax import main
-from vpc_jax.data import roles
+from vpc_jax.data import roles, views
 from vpc_jax.data.source import Records, Source
 from vpc_jax.run_folder import RunFolder
 
@@ -171,10 +171,22 @@ def test_a_config_files_loss_is_guarded_by_its_source(custom, capsys):
         assert "the source of method.custom.mine" in capsys.readouterr().err
 
 
-def test_a_loss_that_is_not_a_scalar_is_refused_before_training(custom, capsys):
-    custom.config.write_text(CUSTOM.replace("(logits).mean()", "(logits)"))
+@pytest.mark.parametrize(
+    "old, new, cause",
+    [
+        ("(logits).mean()", "(logits)", "'mine' must be a scalar"),
+        ('"mine":', '"loss":', "its own 'loss'"),
+        ("step.state + 1", "ce, ce", "terms as a dict"),
+        ("step.state + 1", "step.labels", "the shapes that"),
+        ("(Stage(loss),)", "(Stage(loss))", "with the comma"),
+        ("Stage(loss)", "Stage(loss, recipe={'lr': 1})", "recipe 'lr'"),
+        ('"l2"', '"l2", {"kind": "prototypes", "vast": 3}', "Did you mean 'num_vast'"),
+    ],
+)
+def test_a_faulty_method_is_refused_before_training(custom, capsys, old, new, cause):
+    custom.config.write_text(CUSTOM.replace(old, new))
     assert custom() == 2
-    assert "'mine' must be a scalar" in capsys.readouterr().err and not custom.workdir.exists()
+    assert cause in capsys.readouterr().err and not custom.workdir.exists()
 
 
 def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(custom, capsys):
@@ -183,6 +195,16 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(cust
         assert custom(train__log_every=7) == 2
         assert "loss at step 13 is not finite" in capsys.readouterr().err
         assert [path.name for path in (custom.workdir / "checkpoints").iterdir()] == ["10"]
+
+
+def test_a_builders_options_are_keys_and_a_run_that_never_stepped_makes_way(custom, capsys):
+    built = 'Method((Stage(loss),), "l2", init_state=lambda k, d: jnp.int32(0))'
+    custom.config.write_text(CUSTOM.replace(built, "lambda at=0: " + built.replace("(0)", "(at)")))
+    assert custom(method__mine__at=1000) == 2
+    assert "step 1 is not finite in ce" in capsys.readouterr().err
+    assert custom(method__mine__at=5) == 0
+    assert custom() == 2
+    assert "method.mine.at was 5" in capsys.readouterr().err
 
 
 def test_one_device_ends_where_four_do(train, finished):
@@ -230,16 +252,43 @@ def test_unreadable_files_are_all_named_before_training(train, pictures, tmp_pat
     assert "empty.jpg" in message and "text.png" in message and not train.workdir.exists()
 
 
+def test_a_folder_in_the_wrong_layout_is_named(train, pictures, tmp_path, capsys):
+    for split in ("train", "Val"):
+        shutil.copytree(pictures, tmp_path / "set" / split)
+    shutil.copy(pictures / "red/0.png", tmp_path / "set/Val/cover.png")
+    for folder, cause in (("set", "holds the splits"), ("set/Val", "cover.png")):
+        assert train(data__train=tmp_path / folder) == 2
+        assert cause in capsys.readouterr().err
+
+
+def test_a_finished_run_needs_no_checkpoints(copy, capsys):
+    weights, log = copy.weights(), copy.log()
+    shutil.rmtree(copy.workdir / "checkpoints")
+    assert main.main([*copy.arguments(), "--config.eval.score", "energy"]) == 0
+    assert (copy.weights(), copy.log(), copy.results()["default_score"]) == (weights, log, "energy")
+    assert "train 81, outliers 90, calibration 20, test 37" in capsys.readouterr().out
+
+
+def test_an_earlier_run_must_have_the_same_network(train, finished, capsys):
+    assert train(model__init=finished.workdir, model__activation="tanh") == 2
+    assert "model.activation=relu" in capsys.readouterr().err
+
+
+def test_a_frozen_backbone_can_be_tracked(train, finished):
+    train.defaults |= {"model.init": finished.workdir, "model.frozen": True, "train.steps": 5}
+    assert train(eval__track=True) == 0
+    assert (train.workdir / "tracking/5.json").exists() and "id_in" in train.results()["geometry"]
+
+
 def test_a_frozen_backbone_embeds_each_image_once(train, finished, pictures, monkeypatch):
     read, counts = Source.read, collections.Counter()
 
-    def counting(source, indices, view, crop=None, **options):
-        counts.update(set(map(source.path, indices)) if source.has_files and not crop else [])
-        return read(source, indices, view, crop, **options)
+    def counting(source, indices, view, render=views.centre, **options):
+        if source.has_files and render is views.centre:
+            counts.update(set(map(source.path, indices)))
+        return read(source, indices, view, render, **options)
 
-    monkeypatch.setattr(
-        Source, "read", lambda *a, **k: counting(*a[:4], **k) if len(a) < 5 else read(*a)
-    )
+    monkeypatch.setattr(Source, "read", counting)
     train.config = "folder"
     train.defaults = {"model.name": "resnet8_4", "model.image_size": 8}
     assert train(model__init=finished.workdir, data__train=pictures) == 0

@@ -15,9 +15,9 @@ from PIL import Image
 
 from vpc_jax import UserError, main
 from vpc_jax.data import catalogue, tfds_sets
-from vpc_jax.data.images import View
 from vpc_jax.data.source import Records
 from vpc_jax.data.sources import open_source
+from vpc_jax.data.views import View
 
 pytestmark = pytest.mark.usefixtures("no_report")
 PIXELS = np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8)

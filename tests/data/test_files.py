@@ -4,22 +4,30 @@ import io
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageCms
+from sklearn.datasets import load_sample_image
 
 from vpc_jax import UserError
-from vpc_jax.data import images, roles
-from vpc_jax.data.images import View
+from vpc_jax.data import images, roles, views
 from vpc_jax.data.source import Source
 from vpc_jax.data.sources import open_source
+from vpc_jax.data.views import View
 
 NOISE = np.random.default_rng(0).integers(60, 200, size=(3, 4, 3), dtype=np.uint8)
 CLEAN = Image.fromarray(NOISE).resize((64, 48), Image.Resampling.BICUBIC)
+PHOTO = Image.fromarray(load_sample_image("china.jpg"))
 GREY = np.asarray(CLEAN.convert("L"))
 
 
-def saved(image, kind, **options):
+def encoded(image, kind="JPEG", **options):
     image.save(file := io.BytesIO(), kind, **options)
-    return np.asarray(images.decode(file.getvalue()), float)
+    return file.getvalue()
+
+
+def saved(image, kind, **options):
+    return np.asarray(images.decode(encoded(image, kind, **options)), float)
 
 
 @pytest.mark.parametrize(
@@ -57,11 +65,42 @@ def test_transparency_is_white_and_colour_profiles_are_applied():
     swapped = bytes(profile).replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
     stored = Image.fromarray(np.asarray(CLEAN)[..., ::-1])
     assert np.abs(saved(stored, "PNG", icc_profile=swapped) - CLEAN).max() <= 1
+    assert np.abs(saved(stored.quantize(), "PNG", icc_profile=swapped) - CLEAN).mean() < 5
+    for_training = views.quick_centre(encoded(stored, "PNG", icc_profile=swapped), View(16))
+    assert np.abs(for_training - np.int32(views.centre(CLEAN, View(16)))).max() <= 2
 
 
 def test_the_test_view_is_a_resize_then_a_crop():
     expected = CLEAN.resize((42, 32), Image.Resampling.BILINEAR).crop((7, 2, 35, 30))
-    assert np.abs(images.centre(CLEAN, View(28, 0.875)) - np.asarray(expected, float)).max() <= 1
+    assert np.abs(views.centre(CLEAN, View(28, 0.875)) - np.asarray(expected, float)).max() <= 1
+
+
+@pytest.mark.parametrize("sides, decoded", [((1600, 1200), 200), ((1598, 1200), 799)])
+def test_a_large_jpeg_is_decoded_smaller_and_gives_the_same_view(sides, decoded):
+    file, view = encoded(PHOTO.resize(sides), quality=90), View(28, 0.875)
+    assert images.decode(file, 32).width == decoded
+    in_full = np.asarray(Image.open(io.BytesIO(file)))
+    assert np.abs(views.centre(file, view) - np.int32(views.centre(in_full, view))).mean() < 0.6
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@given(st.integers(5, 300), st.integers(5, 300), st.integers(4, 64), st.integers(0, 99))
+def test_training_views_agree_with_pillow(mode, width, height, size, seed):
+    image, draws = (
+        PHOTO.resize((width, height)).convert(mode),
+        np.random.default_rng(seed).random(4),
+    )
+    file, view = encoded(image, "TIFF"), View(size, 0.875)
+    left, top, across, down = views.random_box(draws, 0.08, width / height)
+    box = np.minimum([left, top, left + across, top + down], 1) * (2 * image.size)
+    crop = image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR, tuple(box))
+    assert np.abs(views.random_crop(file, view, draws, 0.08) - np.int32(crop)).max() <= 2
+    assert np.abs(views.quick_centre(file, view) - np.int32(views.centre(file, view))).max() <= 2
+
+
+def test_the_check_before_training_finds_a_cut_jpeg():
+    with pytest.raises(images.Unreadable, match="truncated"):
+        views.one_pixel(encoded(PHOTO)[:-2000], View(1))
 
 
 def test_a_folder_gives_the_pixels_and_classes_of_its_array(data, pictures):
@@ -102,6 +141,18 @@ def test_lists_read_alike_however_they_were_saved(tmp_path, content):
     (listing := tmp_path / "benchmark_imglist/id/test.txt").write_bytes(content)
     source = open_source(str(listing)).labelled()
     assert (source.pictures, list(source.known_labels)) == (paths, [1, 0])
+
+
+@pytest.mark.parametrize("form", ["{},{}", "{} {}", '"{}";"{}"', "{}\t{}"])
+def test_a_list_may_name_its_classes(pictures, tmp_path, form):
+    rows = [
+        ("path", "label"),
+        (f"{pictures}/red/0.png", "red fox"),
+        (f"{pictures}/blue/2.png", "b"),
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(form.format(*row) for row in rows))
+    source = open_source(str(tmp_path / "a.csv")).labelled()
+    assert [source.class_names[i] for i in source.known_labels] == ["red fox", "b"]
 
 
 def test_a_line_without_its_label_is_named(pictures, tmp_path):

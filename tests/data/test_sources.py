@@ -5,9 +5,9 @@ from PIL import Image
 
 from vpc_jax import UserError, config
 from vpc_jax.data import roles
-from vpc_jax.data.images import View
 from vpc_jax.data.source import Source
 from vpc_jax.data.sources import open_source
+from vpc_jax.data.views import View
 
 PIXELS = np.random.default_rng(0).integers(256, size=(10, 8, 8, 3), dtype=np.uint8)
 

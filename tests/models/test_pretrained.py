@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy.special import erf, softmax
 
 from vpc_jax import UserError, losses, main
-from vpc_jax.models import classifier, heads, pretrained
+from vpc_jax.models import classifier, heads, pretrained, warm_start
 
 RNG = np.random.default_rng(0)
 IMAGES = RNG.integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
@@ -99,8 +99,8 @@ def checkpoint(folder, reference):
 def test_a_checkpoint_gives_its_own_logits(tmp_path, reference):
     expected, loaded = checkpoint(tmp_path, reference), pretrained.load(str(tmp_path))
     blank = classifier.Description("", {"kind": "linear"}, "abc")
-    classifier.start_from(
-        model := classifier.Classifier(classifier.described_as(blank, loaded)), loaded
+    warm_start.start_from(
+        model := classifier.Classifier(warm_start.described_as(blank, loaded)), loaded
     )
     assert_allclose(jax.jit(lambda x: model(x).logits)(IMAGES), expected, atol=1e-3)
 

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 
 from vpc_jax import mesh as meshes
 from vpc_jax import methods
-from vpc_jax.data import order
 from vpc_jax.data.augment import Augmentation
 from vpc_jax.methods import Survey, mining
 from vpc_jax.models.classifier import Classifier, Description
@@ -29,9 +28,8 @@ def lay_out(method, **options):
 def one_step(method, devices, backbone="wrn10_1", augmentation=None):
     mesh, (phase,) = meshes.create(jax.devices()[:devices]), lay_out(method, steps=10)
     model = Classifier(Description(backbone, method.head, "abc", 8))
-    graph, params, statistics = nnx.split(model, nnx.Param, nnx.BatchStat)
-    zero, optimizer = np.uint32(0), phase.optimizer.init(params)
-    state = step.State(zero, order.stream_seeds(0), params, statistics, optimizer, None, None, zero)
+    graph, state = step.initial(model, seed=0)
+    state = state._replace(optimizer=phase.optimizer.init(state.params))
     train_step = step.build(graph, phase, augmentation or Augmentation(), (8, 8, 3), mesh)
     return model, *train_step(*meshes.replicate((state, INLIERS, OUTLIERS), mesh))
 
@@ -87,6 +85,19 @@ def test_mining_keeps_the_outliers_that_look_most_like_id():
     survey = Survey(None, lambda rows: {"msp": scores[rows], "energy": 0}, None, 0, 100, 50, RNG)
     state, rows = mining.hardest("msp", 0.25, lambda _, state: (state + 1, None))(survey, 0)
     assert state == 1 and sorted(scores[rows]) == sorted(2 * list(range(25)))
+
+
+def test_each_mined_table_is_drawn_in_full_after_pretraining():
+    _, phase = plan.lay_out(
+        methods.vpc.build(),
+        optimizers.Recipe(),
+        **{"num_images": 30, "batch_size": 8, "outlier_batch_size": 16},
+        **{"epochs": 2, "pretrain_epochs": 1, "mining_keep": 0.5},
+    )
+    assert phase.start % phase.epoch_steps
+    _, stream = step.streams(phase, np.uint32([1, 2, 3]), np.arange(phase.table_size))
+    drawn = [stream.rows(np.uint32(phase.start + i), 99) for i in range(phase.epoch_steps)]
+    assert sorted(np.ravel(drawn)) == list(range(phase.table_size))
 
 
 def test_a_method_may_bring_views_and_an_optimiser():

@@ -14,10 +14,8 @@ _POINTS = 300
 def _space(head: Any, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The features as the head compares them, (n, d′), and the unit class vectors, (K, d′)."""
     if isinstance(head, PrototypeHead):
-        classes = head.frame.matrix()[:, : head.frame.num_classes].T
-        return np.asarray(geometry.normalise(head.projector(jnp.asarray(features)))), np.asarray(
-            classes
-        )
+        points = geometry.normalise(head.projector(jnp.asarray(features)))
+        return np.asarray(points), np.asarray(head.frame.class_prototypes())
     return features, np.asarray(geometry.normalise(head.class_weights()[0].T))
 
 

@@ -31,8 +31,8 @@ def _checked(name: str, logits: Any, classes: int | None = None) -> np.ndarray:
         f"{name} must be numbers of shape (samples, 2 or more classes), not {x.dtype} {x.shape}.",
     )
     require(classes in (None, x.shape[1]), f"{name} has {x.shape[1]} columns, not {classes}.")
-    bad = np.flatnonzero(~np.isfinite(x.min(1)) | ~np.isfinite(x.max(1)))
-    require(not bad.size, f"{name} holds NaN or infinity, first in row {bad[:1].sum()}.")
+    finite = np.isfinite(x.min(1)) & np.isfinite(x.max(1))
+    require(finite.all(), f"{name} holds NaN or infinity, first in row {finite.argmin()}.")
     require(np.ptp(x, axis=1).any(), f"{name} is constant across the classes, so it has no shape.")
     return x
 

@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 
 from vpc_jax.analysis import logits as populations
-from vpc_jax.data.images import View
 from vpc_jax.data.source import Source
+from vpc_jax.data.views import View
 from vpc_jax.errors import require
-from vpc_jax.evaluation.scorer import Scorer, joined
+from vpc_jax.evaluation.scorer import Scorer
 
 _MIXED_IMAGES = 500
 
 
 def _outputs(scorer: Scorer, source: Source) -> dict[str, np.ndarray]:
-    batches = scorer.but(detectors={}, odin=None).stream(source)
-    return joined([{key: batch[key] for key in ("logits", "truth")} for batch in batches])
+    return scorer.columns("analyze", source, ["logits", "truth"])
 
 
 def geometry(scorer: Scorer, inliers: Source, ood: Mapping[str, Source]) -> dict[str, Any]:

@@ -7,18 +7,17 @@ from vpc_jax import files
 from vpc_jax import mesh as meshes
 from vpc_jax.analysis import logits, models
 from vpc_jax.data import arrays, roles
-from vpc_jax.data.images import View
 from vpc_jax.data.source import Source
 from vpc_jax.data.sources import open_source
+from vpc_jax.data.views import View
 from vpc_jax.errors import UserError, require
 from vpc_jax.evaluation.predictor import scorer_of
-from vpc_jax.evaluation.scorer import Scorer, Settings
-from vpc_jax.models import classifier, pretrained
+from vpc_jax.evaluation.scorer import BATCH_SIZE, Scorer, Settings
+from vpc_jax.models import classifier, pretrained, warm_start
 from vpc_jax.report import geometry_page
 from vpc_jax.run_folder import FORMAT, RunFolder
 
 _TRACKED_IMAGES = 2000
-_BATCH_SIZE = 256
 
 
 def _write(directory: files.Path, title: str, found: dict[str, Any]) -> dict[str, float]:
@@ -37,10 +36,12 @@ def _of_model(
     return {**found, "mixes": models.mixes(scorer, test)} if mixes else found
 
 
-def tracker(folder: RunFolder, data: roles.Roles) -> Callable[[int, Scorer], None]:
+def tracker(
+    folder: RunFolder, data: roles.Roles, prepare: Callable[[Source], Source]
+) -> Callable[[int, Scorer], None]:
     """Records the three populations on a sample of each test set. Nothing is chosen by them."""
-    test = data.test.sample(_TRACKED_IMAGES)
-    ood = {name: source.sample(_TRACKED_IMAGES) for name, source in data.ood.items()}
+    test = prepare(data.test.sample(_TRACKED_IMAGES))
+    ood = {name: prepare(source.sample(_TRACKED_IMAGES)) for name, source in data.ood.items()}
 
     def track(step: int, scorer: Scorer) -> None:
         try:
@@ -81,8 +82,7 @@ def run(workdir: str, input: str, ood: Mapping[str, str], mixes: bool, output: s
     else:
         test = roles.assign(**{**keys, "outliers": "", "ood": {}, "ood_val": {}}).test
     named = ood or {name: about["source"] for name, about in results["ood_sets"].items()}
-    scorer = scorer_of(folder, _BATCH_SIZE, meshes.create(), only="logits")
-    of_run(folder, scorer, test, roles.open_named(named, keys["dir"]), mixes, output)
+    of_run(folder, scorer_of(folder), test, roles.open_named(named, keys["dir"]), mixes, output)
 
 
 def _numbered_as_model(source: Source, count: int) -> Source:
@@ -102,9 +102,9 @@ def run_pretrained(name: str, input: str, ood: Mapping[str, str], mixes: bool, o
         raise UserError(f"{name} has no classifier, and so no logits.")
     test = _numbered_as_model(open_source(input), len(head[1]))
     blank = classifier.Description("", {"kind": "linear"}, test.class_names or (), *view)
-    model = classifier.Classifier(classifier.described_as(blank, checkpoint))
-    classifier.start_from(model, checkpoint)
-    scorer = Scorer(model, view, Settings(), _BATCH_SIZE, meshes.create())
+    model = classifier.Classifier(warm_start.described_as(blank, checkpoint))
+    warm_start.start_from(model, checkpoint)
+    scorer = Scorer(model, view, Settings(), BATCH_SIZE, meshes.create())
     _write(files.Path(output), name, _of_model(scorer, test, roles.open_named(ood), mixes))
 
 
@@ -116,6 +116,9 @@ def run_logits(path: str, output: str) -> None:
         f"It has: {', '.join(content)}.",
     )
     ood = {key.removeprefix("ood_"): x for key, x in content.items() if key.startswith("ood_")}
+    known = {"logits", "labels", "class_names", *(f"ood_{name}" for name in ood)}
+    if unused := sorted(content.keys() - known):
+        print(f"Left out, as their names do not begin with ood_: {', '.join(unused)}")
     found = logits.geometry(content["logits"], content["labels"], ood)
     names = content.get("class_names")
     if names is not None and names.shape == (found["classes"],):

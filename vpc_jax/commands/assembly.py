@@ -7,19 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tqdm
 from flax import nnx
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from vpc_jax.data import downloads, roles
+from vpc_jax.data import roles
 from vpc_jax.data.augment import Augmentation
-from vpc_jax.data.images import View
 from vpc_jax.data.source import Source
+from vpc_jax.data.views import View
 from vpc_jax.errors import require
-from vpc_jax.evaluation.scorer import Scorer, Settings, joined
+from vpc_jax.evaluation.scorer import Scorer, Settings
 from vpc_jax.methods import Method
-from vpc_jax.models import backbones, classifier, pretrained
+from vpc_jax.models import backbones, classifier, pretrained, warm_start
 from vpc_jax.models.classifier import Classifier, Description
 from vpc_jax.run_folder import RunFolder
 from vpc_jax.training import loop, optimizers, plan
@@ -63,9 +62,7 @@ def data_keys(config: ConfigDict, method: Method) -> dict[str, Any]:
 
 
 def open_data(config: ConfigDict, method: Method) -> roles.Roles:
-    keys = data_keys(config, method)
-    downloads.ensure(roles.source_names(keys), keys["dir"])
-    data, train = roles.assign(**keys), config.train
+    data, train = roles.assign(**data_keys(config, method)), config.train
     for key, wanted in (("train.keep_best", train.keep_best), ("data.ood_val", data.ood_val)):
         require(
             data.val or not wanted,
@@ -101,17 +98,17 @@ def build_model(
         large=keys.image_size > _LARGEST_SMALL_IMAGE,
         **{name: keys[name] for name in shared},
     )
-    checkpoint = pretrained.load(keys.name) if pretrained.is_named(keys.name) else None
+    checkpoint = pretrained.load(keys.name) if pretrained.is_checkpoint(keys.name) else None
     if checkpoint:
-        description = classifier.described_as(description, checkpoint)
+        description = warm_start.described_as(description, checkpoint)
     model = Classifier(description, config.seed, classifier.backbone_dtype(keys.dtype), keys.remat)
     if checkpoint:
-        classifier.start_from(model, checkpoint)
+        warm_start.start_from(model, checkpoint)
         origins["model.name"] = _digest(model.backbone)
     if keys.init:
         folder = RunFolder(keys.init)
         earlier, classes = folder.load_model(), tuple(folder.load_description().class_names)
-        classifier.continue_from(model, earlier, classes == description.class_names, keys.init)
+        warm_start.continue_from(model, earlier, classes == description.class_names, keys.init)
         origins["model.init"] = _digest(earlier)
     require(
         origins or not keys.frozen,
@@ -151,18 +148,20 @@ def phases(config: ConfigDict, method: Method, data: roles.Roles) -> list[plan.P
     )
 
 
+def embed(scorer: Scorer, source: Source) -> Source:
+    """The source with its features, which then stand in for its images."""
+    columns = scorer.columns("embed", source, ["features", "truth"])
+    return dataclasses.replace(source, features=(columns["features"], columns["truth"]))
+
+
 def embedded(data: roles.Roles, scorer: Scorer) -> roles.Roles:
     """Gives the sets that training reads their features, so that each is embedded once."""
-
-    def embed(source: Source) -> Source:
-        batches = tqdm.tqdm(scorer.stream(source), f"embed {source.name}", unit="batch", delay=3)
-        columns = joined([{key: batch[key] for key in ("features", "truth")} for batch in batches])
-        return dataclasses.replace(source, features=(columns["features"], columns["truth"]))
-
-    val = data.val and embed(data.val)
+    val = data.val and embed(scorer, data.val)
     test = val if val and data.test is data.val else data.test
-    outliers = data.outliers and embed(data.outliers)
-    return dataclasses.replace(data, train=embed(data.train), outliers=outliers, val=val, test=test)
+    outliers = data.outliers and embed(scorer, data.outliers)
+    return dataclasses.replace(
+        data, train=embed(scorer, data.train), outliers=outliers, val=val, test=test
+    )
 
 
 def build_trainer(

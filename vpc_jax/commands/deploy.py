@@ -3,10 +3,7 @@
 import os
 import sys
 
-import tqdm
-
-from vpc_jax import files
-from vpc_jax import mesh as meshes
+from vpc_jax import files, progress
 from vpc_jax.analysis import drift
 from vpc_jax.data.sources import open_source
 from vpc_jax.errors import require
@@ -32,7 +29,7 @@ def predict(workdir: str, input: str, output: str, false_alarm_rate: float) -> i
     path, done, flagged = _output(output, RunFolder(workdir), input), 0, 0
     with (
         files.writing(path) as file,
-        tqdm.tqdm(desc="predict", total=len(source), unit="image") as bar,
+        progress.bar("predict", len(source), delay=0) as bar,
     ):
         file.write(files.csv_lines([COLUMNS]))
         for batch in model.stream(source, false_alarm_rate, failures):
@@ -48,7 +45,10 @@ def predict(workdir: str, input: str, output: str, false_alarm_rate: float) -> i
             file.write(files.csv_lines(rows))
             done += len(rows)
             bar.update(len(rows))
-    print(f"{flagged:,} of {done - len(failures):,} images are OOD. Wrote {path}")
+    print(
+        f"{flagged:,} of {done - len(failures):,} images are OOD, by the {model.score} score at a "
+        f"false-alarm rate of {false_alarm_rate}. Wrote {path}"
+    )
     if failures:
         print(f"error: {len(failures):,} could not be read. See the error column.", file=sys.stderr)
     return 1 if failures else 0
@@ -65,8 +65,8 @@ def watch_drift(workdir: str, input: str, output: str) -> drift.Drift:
     """Compares the input with the run's calibration images."""
     folder = RunFolder(workdir)
     reference = folder.load_scores()["calibration"]
-    window = predictor.scorer_of(folder, 256, meshes.create(), only="max_logit")(
-        open_source(input).unlabelled()
+    window = predictor.scorer_of(folder).columns(
+        "score", open_source(input).unlabelled(), ["label", "max_logit"]
     )
     old, new = ((side["label"], -side["max_logit"]) for side in (reference, window))
     found = drift.of_top_logits(old, new)

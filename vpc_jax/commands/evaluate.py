@@ -45,7 +45,6 @@ def publish(
     folder: RunFolder,
     evaluation: Evaluation,
     fitted: Mapping[str, detectors.Detector] | None = None,
-    quiet: bool = False,
 ) -> dict[str, Any]:
     multihost_utils.sync_global_devices("evaluated")  # No host is still reading the old results.
     results = evaluation.results
@@ -58,8 +57,7 @@ def publish(
         files.write(
             folder.report, page.render(folder.path.name, results, evaluation.scores, names, log)
         )
-        if not quiet:
-            print(f"{table.text(results)}\n\nReport: {folder.report}")
+        print(f"{table.text(results)}\n\nReport: {folder.report}")
     return results
 
 
@@ -70,6 +68,6 @@ def run(workdir: str, ood: Mapping[str, str]) -> dict[str, Any]:
     sets = roles.open_named(ood, config["data"]["dir"])
     with folder.locked():
         evaluation = _load(folder)
-        scorer = scorer_of(folder, config["eval"]["batch_size"], meshes.create())
+        scorer = scorer_of(folder, evaluation.results["scores"], config["eval"]["batch_size"])
         evaluation.add_sources(scorer, sets, added=True)
         return publish(folder, evaluation)

@@ -6,6 +6,7 @@ import hashlib
 import json
 import re
 import sys
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from vpc_jax.commands import train
 from vpc_jax.errors import UserError, require
 from vpc_jax.report import sweep_table
 from vpc_jax.sweep import Sweep
+from vpc_jax.training.stopping import Stopped
 
 # Keys that change no figure.
 _NEUTRAL = (*(k for k in configs.FREE_ON_RESUME if k != "eval."), "data.dir", "eval.batch_size")
@@ -58,17 +60,40 @@ class _Cell:
             self.first_stage = f"first-{_digest([first, head, method.id_loss])}"
 
 
-def _cells(sweep: Sweep, overrides: Mapping[str, str]) -> list[_Cell]:
+def _configured(keys: dict[str, Any], overrides: Mapping[str, str], folder: Path) -> ConfigDict:
+    def load(name: str) -> ConfigDict:
+        beside = (folder / name).is_file() and not Path(name).is_file()
+        return configs.load(str(folder / name) if beside else name)
+
+    config = load(keys.pop("config"))
+    if name := keys.pop("method_from", None):
+        config.method = load(name).method
+    for key, value in keys.items():
+        configs.assign(config, key, value)
+    for key, text in overrides.items():
+        configs.override(config, key, text)
+    configs.validate(config)
+    return config
+
+
+def _cells(sweep: Sweep, overrides: Mapping[str, str], folder: Path = Path()) -> list[_Cell]:
+    """`folder` is that of the sweep's file."""
     cells = []
     for seed in sweep.seeds:
         for column, row, keys in sweep.grid():
-            config = configs.load(keys.pop("config"))
-            for key, value in {**keys, "seed": seed}.items():
-                configs.assign(config, key, value)
-            for key, text in overrides.items():
-                configs.override(config, key, text)
-            configs.validate(config)
-            cells.append(_Cell(row, column, config))
+            try:
+                config = _configured({**keys, "seed": seed}, overrides, folder)
+                cells.append(_Cell(row, column, config))
+            except UserError as error:
+                raise UserError(f"Row '{row}': {error}") from error
+    for row, own in sweep.rows.items():
+        trained = {cell.config.method.name for cell in cells if cell.row == str(row)}
+        tuned = {key.split(".")[1] for key in own if re.match(r"method\.(?!custom\.)\w+\.", key)}
+        require(
+            tuned <= trained or "method.name" in overrides,
+            f"Row '{row}' sets an option of {' and '.join(tuned - trained)}, but trains "
+            f"{' and '.join(trained)}. Add its method.name.",
+        )
     return list({(c.row, c.column, c.config.seed): c for c in cells}.values())
 
 
@@ -119,23 +144,29 @@ def run(name: str, workdir: str, overrides: Mapping[str, str], index: int, jobs:
     require(0 <= index < jobs, f"--index must be from 0 to {jobs - 1}, one less than --jobs.")
     sweep = configs.call(name, "get_sweep")
     require(isinstance(sweep, Sweep), f"get_sweep() in {name} must return a vpc_jax.sweep.Sweep.")
-    cells, runs, failed = _cells(sweep, overrides), _Runs(workdir), 0
+    cells, runs, failed = _cells(sweep, overrides, configs.find(name).parent), _Runs(workdir), 0
     # Runs that share a first stage go to one job, so that no job waits for another.
-    families = _grouped(cells, lambda cell: cell.first_stage or cell.training)
-    for family in families[index::jobs]:
-        for alike in _grouped(family, lambda cell: cell.evaluation):
-            if all(map(runs.results, alike)):
-                continue
-            label = f"{alike[0].column} {alike[0].row}, seed {alike[0].config.seed}".strip()
-            print(f"\n== {label}", flush=True)
-            try:
-                runs.complete(alike, leader=family[0])
-            except UserError as error:
-                if not runs.root.exists():  # Nothing has worked yet, so the rest would fail alike.
-                    raise
-                failed = 1
-                print(f"error: {label}: {error}", file=sys.stderr)
-            jax.clear_caches()
+    families = _grouped(cells, lambda cell: cell.first_stage or cell.training)[index::jobs]
+    work = [(f[0], alike) for f in families for alike in _grouped(f, lambda c: c.evaluation)]
+    for number, (leader, alike) in enumerate(work, 1):
+        if all(map(runs.results, alike)):
+            continue
+        label = f"{alike[0].column} {alike[0].row}, seed {alike[0].config.seed}".strip()
+        print(f"\n== {number} of {len(work)}: {label}", flush=True)
+        try:
+            runs.complete(alike, leader)
+        except (Stopped, OSError):
+            raise
+        except Exception as error:  # A fault in one row's own loss must not cost the others.
+            is_input = isinstance(error, UserError)
+            # Bad input before anything has worked would fail the rest alike. And other hosts may
+            # not have met the error, so going on would put this one out of step.
+            if (is_input and not runs.root.exists()) or jax.process_count() > 1:
+                raise
+            cause = error if is_input else traceback.format_exc()
+            print(f"error: {label}: {cause}", file=sys.stderr)
+            failed = 1
+        jax.clear_caches()
     as_published = all(key.startswith(_NEUTRAL) or key == "seed" for key in overrides)
     finished = [(c.column, c.row, c.score, runs.results(c)) for c in cells]
     tables = sweep_table.render(sweep, finished, as_published)

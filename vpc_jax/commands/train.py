@@ -1,5 +1,7 @@
 """`train`: check the input, train or resume, evaluate and report."""
 
+import copy
+import functools
 import json
 import time
 from typing import Any
@@ -17,6 +19,7 @@ from vpc_jax.data import downloads, folders, roles
 from vpc_jax.errors import require
 from vpc_jax.evaluation import fitting, protocols
 from vpc_jax.evaluation.evaluate import describe, evaluate
+from vpc_jax.models import warm_start
 from vpc_jax.run_folder import RunFolder
 from vpc_jax.training import loop
 
@@ -43,10 +46,12 @@ def _require_readable(data: roles.Roles) -> None:
 
 
 def _detector_plan(config: ConfigDict, score: str) -> fitting.Plan:
-    named = [name for name in config.eval.detectors.replace(",", " ").split() if name != "auto"]
+    listed = config.eval.detectors.replace(",", " ").split()
+    named = [score, *(name for name in listed if name != "auto")]
     settings = {name: dict(config.eval.get(name, {})) for name in [*detectors.KINDS, "odin"]}
-    auto = "auto" in config.eval.detectors.replace(",", " ").split()
-    return fitting.Plan([score, *named], auto, settings, config.eval.bank_size, config.eval.search)
+    return fitting.Plan(
+        named, "auto" in listed, settings, config.eval.bank_size, config.eval.search
+    )
 
 
 def prepare(config: ConfigDict) -> None:
@@ -73,12 +78,20 @@ def run(config: ConfigDict, workdir: str, config_source: bytes | None = None) ->
     fitting.check(make_scorer(model), data, plan)
     phases = assembly.phases(config, method, data)
     if not resuming:
+        if config.model.init:
+            earlier = RunFolder(config.model.init).load_description()
+            warm_start.require_same_network(description, earlier, config.model.frozen)
         _require_readable(data)
+    if meshes.is_leader():
+        print(files.encoded(roles.summary(data)).decode(), flush=True)
     if config.model.frozen:
         data = assembly.embedded(data, make_scorer(model))
     trainer = assembly.build_trainer(config, method, data, model, phases, make_scorer, mesh)
     if config.eval.track:
-        trainer.observer = analyze.tracker(folder, data)
+        embed = functools.partial(assembly.embed, make_scorer(model))
+        trainer.observer = analyze.tracker(
+            folder, data, embed if config.model.frozen else copy.copy
+        )
     trainer.check()
 
     multihost_utils.sync_global_devices("checked")
@@ -95,7 +108,7 @@ def run(config: ConfigDict, workdir: str, config_source: bytes | None = None) ->
         if meshes.is_leader():
             folder.save_model(outcome.model, description)
         began = time.monotonic()
-        final, searches = fitting.fit(make_scorer(outcome.model), data, plan)
+        final, fit_notes = fitting.fit(make_scorer(outcome.model), data, plan)
         fit_seconds = time.monotonic() - began
         evaluation = evaluate(final, data, plan.named[0], pick(protocols.Protocol, config.eval))
         evaluation.results.update(
@@ -107,13 +120,13 @@ def run(config: ConfigDict, workdir: str, config_source: bytes | None = None) ->
             model=config.model.name,
             seed=config.seed,
             outliers=describe(data.outliers) if data.outliers else None,
-            bank_size=plan.bank_size,
-            search=searches,
+            **fit_notes,
         )
         keep_added_sets(folder, evaluation, final, named_by_config=config.data.ood.keys())
+        results = publish(folder, evaluation, final.detectors)  # First: the analysis may refuse.
         if config.eval.analyze or config.eval.track or config.eval.mixes:
-            publish(folder, evaluation, final.detectors)  # First, in case the analysis refuses.
-            headline = analyze.of_run(folder, final, data.test, data.ood, config.eval.mixes)
-            evaluation.results["geometry"] = headline
-            return publish(folder, evaluation, quiet=True)
-        return publish(folder, evaluation, final.detectors)
+            mixes = config.eval.mixes
+            results["geometry"] = analyze.of_run(folder, final, data.test, data.ood, mixes)
+            if meshes.is_leader():
+                folder.write(folder.results, results)
+        return results

@@ -57,6 +57,7 @@ def _reading(path: str) -> Iterator[None]:
     except (
         OSError,
         ValueError,
+        TypeError,
         EOFError,
         IndexError,
         NotImplementedError,
@@ -64,6 +65,8 @@ def _reading(path: str) -> Iterator[None]:
         zlib.error,
         scipy.io.matlab.MatReadError,
     ) as error:
+        if getattr(error, "errno", None):  # The system's fault, such as a full disk.
+            raise
         cause = (
             "it holds Python objects or is not an array file" if "pickle" in str(error) else error
         )

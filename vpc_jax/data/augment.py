@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from vpc_jax.data.images import random_box
+from vpc_jax.data.views import random_box
 
 _LUMA = (0.299, 0.587, 0.114)
 

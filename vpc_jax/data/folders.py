@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator
 
 import charset_normalizer
 import numpy as np
-import tqdm
 from PIL import Image
 
-from vpc_jax.data import images
+from vpc_jax import progress
+from vpc_jax.data import images, views
 from vpc_jax.data.source import Source
 from vpc_jax.errors import UserError, require
 
@@ -21,6 +21,7 @@ _HIDDEN_FILES = ("._", ".DS_Store", ".trashed-", ".pending-")
 # Pictures that cannot be decoded. They are listed, so that they fail aloud.
 _UNDECODED = {".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".rw2", ".jxl", ".svg"}
 _LINE = re.compile(r"(?P<path>.+?)[\s,;\"]+(?:(?P<label>-?\d+)(?:[.,]0+)?|\{.*\})")
+_NAMED_LINE = re.compile(r"(?P<path>.+\.\w{3,4})\"?(?:\s*[,;\t]\s*| +)\"?(?P<label>[^,;\t\"]+)")
 
 
 @functools.cache
@@ -77,22 +78,31 @@ def open_folder(root: str, without: Collection[str] = ()) -> Source:
     return Source.of(root, paths, labels, names) if names[0] else Source.of(root, paths)
 
 
-def _entries(path: str) -> Iterator[tuple[int, str, int | None]]:
+def _path_and_label(line: str) -> tuple[str, int | str | None]:
+    if match := _LINE.fullmatch(line):
+        return match["path"], match["label"] and int(match["label"])
+    match = _NAMED_LINE.fullmatch(line)
+    if match and _named_as_image(match["path"]) and not _named_as_image(line):
+        return match["path"], _class_name(match["label"])
+    return line, None
+
+
+def _entries(path: str) -> Iterator[tuple[int, str, int | str | None]]:
     """Line number, image path and label. Titles and headings above the first image are passed."""
     text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     require(text is not None, f"{path} is not text. Save the list as UTF-8.")
     started = False
     for number, raw in enumerate(str(text).lstrip("\ufeff").splitlines(), 1):
         line = re.sub(r"^[\s,;\"]+|[\s,;\"]+$", "", raw)
-        match = _LINE.fullmatch(line)
-        name = (match["path"] if match else line).replace('""', '"').replace("\\", "/")
+        name, label = _path_and_label(line)
+        name = name.replace('""', '"').replace("\\", "/")
         started = started or any(suffix in line.lower() for suffix in _image_suffixes())
         if line and started and (not line.startswith("#") or _named_as_image(name)):
-            yield number, name, int(match["label"]) if match and match["label"] else None
+            yield number, name, label
 
 
 def open_list(path: str, directory: str = "") -> Source:
-    """Each line is a path, then optionally a label, which is −1 for OOD.
+    """Each line is a path, then optionally a class's name or its number, which is −1 for OOD.
 
     Paths start at the list's folder, at `directory`, or at OpenOOD's image roots in either layout.
     """
@@ -108,17 +118,25 @@ def open_list(path: str, directory: str = "") -> Source:
         f"{path}, line {entries[0][0]}: {entries[0][1]} is not in {here} or in OpenOOD's image "
         "folders. Write one 'path label' on each line, and set data.dir to the images' root.",
     )
-    blank = [number for number, _, label in entries if label is None]
-    if blank and len(blank) < len(entries):
-        raise UserError(f"{path}, line {blank[0]} is not 'path label', as the other lines are.")
+    first, _, example = entries[0]
+    for number, _, label in entries:
+        if type(label) is not type(example):
+            raise UserError(
+                f"{path}, line {number} has another form than line {first}. Write 'path label' on "
+                "each line, and let the labels be all numbers or all names."
+            )
     labels = np.array([-1 if label is None else label for _, _, label in entries])
+    if isinstance(example, str):
+        names, labels = np.unique(labels, return_inverse=True)
+        return Source.of(path, paths, labels, names)
     return Source.of(path, paths, labels if (labels >= 0).any() else None)
 
 
 def require_readable(source: Source) -> None:
     """Decodes every file once, so that all faulty ones are named before training starts."""
     failures: dict[int, str] = {}
-    chunks = np.array_split(np.arange(len(source)), 1 + len(source) // 256)
-    for indices in tqdm.tqdm(chunks, f"check {source.name}", unit="batch", delay=3):
-        source.read(indices, images.View(1), lambda *_: np.zeros(3, np.uint8), failures)
+    with progress.bar(f"check {source.name}", len(source)) as bar:
+        for indices in np.array_split(np.arange(len(source)), 1 + len(source) // 256):
+            source.read(indices, views.View(1), views.one_pixel, failures=failures)
+            bar.update(len(indices))
     source.refuse(failures)

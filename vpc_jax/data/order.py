@@ -29,7 +29,8 @@ def rows(seed: Any, step: Any, batch_size: int, count: int) -> Any:
 
     def swap_or_not(row: Any, round_key: Any) -> tuple[Any, None]:
         partner = (round_key % size + size - row) % size
-        swap = mix(row.clip(partner) ^ round_key) & 1  # The same coin for both of the pair.
+        larger = row.clip(partner)
+        swap = mix(larger ^ round_key) & 1  # The same coin for both of the pair.
         return swap * partner + (1 - swap) * row, None
 
     if isinstance(row, np.ndarray):
@@ -45,11 +46,14 @@ class Stream(NamedTuple):
     seed: Any
     batch_size: int
     table: Any = None
+    start: int = 0  # The step of the first table. Each is drawn in full before the next comes.
 
     def rows(self, step: Any, count: int) -> Any:
         if self.table is None:
             return rows(self.seed, step, self.batch_size, count)
-        return self.table[rows(self.seed, step, self.batch_size, len(self.table))]
+        return self.table[
+            rows(self.seed, step - np.uint32(self.start), self.batch_size, len(self.table))
+        ]
 
 
 def stream_seeds(seed: int) -> np.ndarray:

@@ -8,11 +8,13 @@ import numpy as np
 
 from vpc_jax.data import downloads
 from vpc_jax.data.source import Source
-from vpc_jax.data.sources import open_source
+from vpc_jax.data.sources import open_ready
 from vpc_jax.errors import require
 
 _LEAST_CALIBRATION = 19  # What a false-alarm rate of 5% needs.
 _MOST_REPEATS = 20
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+_CLASSES_SHOWN = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,10 +28,14 @@ class Roles:
     ood_val: Mapping[str, Source]
 
 
+def _named(names: Mapping[str, str], directory: str) -> dict[str, Source]:
+    return {k: open_ready(name, directory).unlabelled() for k, name in names.items() if name}
+
+
 def open_named(names: Mapping[str, str], directory: str = "") -> dict[str, Source]:
     """Opens OOD sets. An empty source switches its set off."""
     downloads.ensure(names.values(), directory)
-    return {k: open_source(name, directory).unlabelled() for k, name in names.items() if name}
+    return _named(names, directory)
 
 
 def source_names(keys: Mapping[str, Any]) -> list[str]:
@@ -59,19 +65,27 @@ def assign(
     """
     require(train, "Set data.train to a labelled source, as in --config.data.train=FOLDER.")
     require(test or val or val_fraction, "Set data.test to a labelled source.")
-    whole = open_source(train, dir).labelled()
+    downloads.ensure(
+        [train, test, outliers, val, calibration, *ood.values(), *ood_val.values()], dir
+    )
+    whole = open_ready(train, dir).labelled()
     classes, labels = whole.class_names or (), whole.known_labels
     require(
         len(classes if labels is None else np.unique(labels)) >= 2,
         f"{whole.name} has one class. Training needs two.",
     )
+    require(
+        not {name.lower() for name in classes} <= _SPLITS,
+        f"{whole.name} holds the splits {' and '.join(classes)}, where classes should be. Point "
+        "data.train and data.test at the folders that hold one sub-folder for each class.",
+    )
     sets = {"train": whole}
     if test:
-        sets["test"] = open_source(test, dir).labelled(classes)
+        sets["test"] = open_ready(test, dir).labelled(classes)
     if val:
-        sets["val"] = open_source(val, dir).labelled(classes)
+        sets["val"] = open_ready(val, dir).labelled(classes)
     if calibration:
-        sets["calibration"] = open_source(calibration, dir).unlabelled()
+        sets["calibration"] = open_ready(calibration, dir).unlabelled()
 
     prints = {role: source.unlabelled().fingerprint() for role, source in sets.items()}
     for role, other in (("calibration", "train"), ("calibration", "val"), ("val", "test")):
@@ -98,13 +112,35 @@ def assign(
     reported = sets.get("test") or sets["val"]
     return Roles(
         train=whole.subset(np.flatnonzero(trains)),
-        outliers=open_source(outliers, dir).unlabelled() if outliers else None,
+        outliers=open_ready(outliers, dir).unlabelled() if outliers else None,
         val=sets.get("val"),
         calibration=sets.get("calibration", reported),
         test=reported,
-        ood=open_named(ood, dir),
-        ood_val=open_named(ood_val, dir),
+        ood=_named(ood, dir),
+        ood_val=_named(ood_val, dir),
     )
+
+
+def summary(data: Roles) -> str:
+    """What a run is about to train on, so that a wrong folder shows at once."""
+    names, labels = data.train.class_names or (), data.train.known_labels
+    shown = list(names[:_CLASSES_SHOWN])
+    if labels is not None:
+        counts = np.bincount(labels, minlength=len(names))
+        smallest = np.argsort(counts, kind="stable")[:_CLASSES_SHOWN]
+        shown = [f"{names[i]} ({counts[i]:,})" for i in sorted(smallest)]
+    more = ", ..." if len(names) > len(shown) else ""
+    sizes = {role: getattr(data, role) for role in ("train", "outliers", "calibration", "test")}
+    lines = [
+        f"{len(names):,} classes: {', '.join(shown)}{more}",
+        "Images: " + ", ".join(f"{role} {len(x):,}" for role, x in sizes.items() if x),
+    ]
+    if (count := len(data.calibration)) < _LEAST_CALIBRATION:
+        lines.append(
+            f"With {count} calibration images the lowest false-alarm rate is 1/{count + 1}. "
+            f"The default of 0.05 needs {_LEAST_CALIBRATION}; add images to reach it."
+        )
+    return "\n".join(lines)
 
 
 def balanced(source: Source) -> Source:

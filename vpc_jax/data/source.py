@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from vpc_jax.data import arrays, images
+from vpc_jax.data import arrays, images, views
 from vpc_jax.errors import UserError, require
 
 _FINGERPRINT_ROWS = 256
@@ -94,6 +94,12 @@ class Source:
     def labelled(self, classes: Sequence[str] | None = None) -> "Source":
         """Checks the labels. Given a model's classes, renumbers them to match by name."""
         if self.all_labels is None:
+            paths = self.pictures if self.has_files else []
+            loose = [path for path in paths if os.path.dirname(path) == self.name]
+            require(
+                len(loose) in (0, len(paths)),
+                f"Move each image into its class's sub-folder, or away: {', '.join(loose[:5])}",
+            )
             raise UserError(
                 f"{self.name} has no labels. Use an .npz with 'labels', or a folder in which "
                 "every image lies in the sub-folder of its class."
@@ -134,30 +140,30 @@ class Source:
     def read(
         self,
         indices: np.ndarray,
-        view: images.View,
-        crop: Callable[[Any, int], np.ndarray] | None = None,
+        view: views.View,
+        render: Callable[..., np.ndarray] = views.centre,
+        *,
+        draws: np.ndarray | None = None,
         failures: dict[int, str] | None = None,
         threaded: bool = True,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Pixels (n, size, size, 3) uint8, and labels.
+        """Pixels (n, size, size, 3) uint8 from `render(picture, view)`, and labels.
 
-        `crop(image, position)` replaces the test view. With `failures`, an unreadable image is
+        A random `render` also gets its row of `draws`. With `failures`, an unreadable image is
         black and its cause is entered there by index; otherwise it is an error.
         """
         pictures, labels = self.fetch(indices)
         shape = (len(indices), view.size, view.size, 3)
-        if (
-            not crop
-            and getattr(pictures, "shape", ())[1:3] == shape[1:3]
-            and view.crop_fraction == 1
-        ):
+        has_size = getattr(pictures, "shape", ())[1:3] == shape[1:3]
+        if has_size and view.crop_fraction == 1 and draws is None:
             return np.broadcast_to(pictures, shape), labels
         pixels, causes = np.zeros(shape, np.uint8), {} if failures is None else failures
 
         def fill(slot: int) -> None:
             try:
-                image = images.decode(pictures[slot])
-                pixels[slot] = crop(image, slot) if crop else images.centre(image, view)
+                pixels[slot] = render(
+                    pictures[slot], view, *([] if draws is None else [draws[slot]])
+                )
             except images.Unreadable as cause:
                 causes[int(indices[slot])] = str(cause)
 
@@ -167,7 +173,7 @@ class Source:
         return pixels, labels
 
     def inputs(
-        self, indices: np.ndarray, view: images.View, failures: dict[int, str] | None = None
+        self, indices: np.ndarray, view: views.View, failures: dict[int, str] | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """What a model gets, with labels: the features if they are known, else the test view."""
         if self.features:

@@ -11,7 +11,7 @@ from vpc_jax.errors import require
 def _open_entry(name: str, directory: str) -> Source:
     entry = catalogue.entry(name)
     if isinstance(entry, str):
-        return open_source(entry, directory)
+        return open_ready(entry, directory)
     path = os.path.join(catalogue.folder(name, directory), entry.path)
     if entry.without_imagenet_1k:
         from vpc_jax.data import tfds_sets
@@ -47,6 +47,11 @@ def _open_path(path: str, directory: str) -> Source:
 def open_source(name: str, directory: str = "") -> Source:
     """`directory` holds tfds and catalogue sets, and stands for `{dir}` in a path."""
     downloads.ensure([name], directory)
+    return open_ready(name, directory)
+
+
+def open_ready(name: str, directory: str) -> Source:
+    """A source that `downloads.ensure` has seen."""
     scheme, _, rest = name.partition(":")
     if scheme == "demo":
         from vpc_jax.data import demo

@@ -6,11 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from vpc_jax import geometry, scores
+from vpc_jax import geometry, memories, scores
 from vpc_jax.detectors.base import Kind, State
 from vpc_jax.detectors.training_set import TrainingSet
 from vpc_jax.errors import require
-from vpc_jax.methods import hopfield
 
 _PIECE = 65_536  # Rows of the bank in one product.
 _GROUP = 32
@@ -81,18 +80,18 @@ def _nnguide(state: State, z: Array, f: Array) -> Array:
 
 
 def _fit_hopfield(data: TrainingSet, beta: float = 4.0) -> State:
-    """A_O − A_X, with memories X of ID features and O of outliers; see `methods.hopfield`."""
+    """A_O − A_X, with memories X of ID features and O of outliers; see `memories`."""
     require(data.outliers is not None and beta > 0, "hopfield needs outliers, and beta above 0.")
-    head = hopfield.random_head(data.dim)
+    head = memories.random_head(data.dim)
     inliers, outliers = (
-        np.asarray(hopfield.embed(head, z)) for z in (data.sample(), data.outliers)
+        np.asarray(memories.embed(head, z)) for z in (data.sample(), data.outliers)
     )
     return {**head, "inliers": inliers, "outliers": outliers, "beta": beta}
 
 
 def _hopfield(state: State, z: Array, f: Any) -> Array:
-    queries = hopfield.embed(state, z)
-    return -hopfield.contrast(queries, state["inliers"], state["outliers"], state["beta"])
+    queries = memories.embed(state, z)
+    return -memories.contrast(queries, state["inliers"], state["outliers"], state["beta"])
 
 
 KNN = Kind(_fit_knn, _knn, "z", ("sample",), {"k": (1, 10, 50, 100, 200, 500, 1000)}, True)

@@ -23,7 +23,8 @@ def threshold(sorted_calibration: np.ndarray, false_alarm_rate: float) -> float:
     require(
         count >= needed,
         f"A false-alarm rate of {false_alarm_rate} needs {needed} calibration images, and this "
-        f"run has {count}. Ask for a higher rate, or train with more in data.calibration.",
+        f"run has {count}. Ask for a higher rate, or train in a new workdir with more images, a "
+        "higher data.calibration_fraction or a data.calibration.",
     )
     ranks = np.count_nonzero(np.arange(1, count + 1) / (count + 1) <= false_alarm_rate)
     return float(sorted_calibration[-max(int(ranks), 1)])

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import tqdm
 
 from vpc_jax.analysis import features as feature_analysis
-from vpc_jax.data.images import View
 from vpc_jax.data.roles import Roles
 from vpc_jax.data.source import Source
+from vpc_jax.data.views import View
 from vpc_jax.evaluation import protocols
 from vpc_jax.evaluation import results as figures
 from vpc_jax.evaluation.protocols import Protocol
@@ -28,7 +27,7 @@ def describe(source: Source) -> dict[str, Any]:
 def _scan(scorer: Scorer, source: Source) -> tuple[Columns, Columns]:
     """Every image's scores, and the features and true labels of a random sample."""
     rng, parts, sample = np.random.default_rng(0), [], []
-    for batch in tqdm.tqdm(scorer.stream(source), f"score {source.name}", unit="batch", delay=3):
+    for batch in scorer.watched("score", source):
         kept = rng.random(len(batch["label"])) < _SAMPLE / len(source)
         parts.append(vectors(batch))
         sample.append({name: batch[name][kept] for name in ("features", "truth")})

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from vpc_jax.data.images import View, centre_box
+from vpc_jax.data.views import View
 from vpc_jax.detectors import odin
 from vpc_jax.evaluation import calibration
 from vpc_jax.evaluation.predictor import Predictor
@@ -15,8 +15,8 @@ from vpc_jax.evaluation.scorer import forward
 
 
 def centre(images: Array, view: View) -> Array:
-    """`data.images.centre` for a batch of any size, rounding after each axis as Pillow does."""
-    box = centre_box(jnp.stack([jnp.int32(side) for side in images.shape[2:0:-1]]), view)
+    """`data.views.centre` for a batch of any size, rounding after each axis as Pillow does."""
+    box = view.box(jnp.stack([jnp.int32(side) for side in images.shape[2:0:-1]]))
     x = images.astype(jnp.float32)
     for axis, start, stop in ((2, box[0], box[2]), (1, box[1], box[3])):
         length = jnp.float32(x.shape[axis])

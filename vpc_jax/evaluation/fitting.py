@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tqdm
 
 from vpc_jax import detectors
 from vpc_jax.data.roles import Roles
@@ -29,7 +28,7 @@ class Plan:
     search: bool
 
     def candidates(self, scorer: Scorer) -> list[str]:
-        own, linear = scorer.own_scores(), isinstance(scorer.head, LinearHead)
+        own, linear = scorer.own_scores, isinstance(scorer.head, LinearHead)
 
         def suits(needs: Sequence[str]) -> bool:
             return self.auto and "outliers" not in needs and (linear or "head" not in needs)
@@ -45,7 +44,7 @@ def _empty(scorer: Scorer, names: Sequence[str], bank_size: int) -> TrainingSet:
 def check(scorer: Scorer, data: Roles, plan: Plan) -> None:
     """Refuses before training what would fail after it, by fitting on random features."""
     for name in plan.named:
-        require_known("eval.score or detector", name, {*scorer.own_scores(), *KINDS, "odin"})
+        require_known("eval.score or detector", name, {*scorer.own_scores, *KINDS, "odin"})
     require(
         not plan.search or (data.val and data.ood_val),
         "eval.search needs validation data. Set data.val_fraction and data.ood_val.NAME=SOURCE.",
@@ -74,13 +73,13 @@ def _gather(scorer: Scorer, data: Roles, names: Sequence[str], bank_size: int) -
     if "held_out" in gathered.needs and data.val:
         gathered.held_out_logits = scorer(data.val.sample(_HELD_OUT), True)["logits"]
     if set(gathered.needs) - {"head", "held_out"}:
-        for batch in tqdm.tqdm(scorer.stream(data.train), "fit detectors", unit="batch", delay=3):
+        for batch in scorer.watched("fit detectors on", data.train):
             gathered.add(batch["features"], batch["truth"], batch["logits"])
     return gathered
 
 
 def fit(scorer: Scorer, data: Roles, plan: Plan) -> tuple[Scorer, dict[str, Any]]:
-    """The scorer with its detectors, and what the searches found. Sees no test data."""
+    """The scorer with its detectors, and the keys of results.json about them. Sees no test data."""
     names = plan.candidates(scorer)
     gathered = _gather(scorer, data, names, plan.bank_size)
     validation = [data.val, *data.ood_val.values()] if plan.search and data.val else []
@@ -100,7 +99,7 @@ def fit(scorer: Scorer, data: Roles, plan: Plan) -> tuple[Scorer, dict[str, Any]
         searches[name] = search.best_settings(grid, functools.partial(validation_scores, name))
         return {**plan.settings[name], **searches[name]["chosen"]}
 
-    fitted = {}
+    fitted, left_out = {}, {}
     for name in names:
         try:
             require(
@@ -108,8 +107,10 @@ def fit(scorer: Scorer, data: Roles, plan: Plan) -> tuple[Scorer, dict[str, Any]
                 "It assumes features that are not negative.",
             )
             fitted[name] = detectors.fit_on(name, gathered, **settle(name, KINDS[name].grid))
-        except UserError:
+        except UserError as reason:
             if name in plan.named:
                 raise
+            left_out[name] = str(reason)
     with_odin = settle("odin", odin.GRID) if "odin" in plan.named else None
-    return scorer.but(detectors=fitted, odin=with_odin), searches
+    notes = {"bank_size": plan.bank_size, "search": searches, "detectors_left_out": left_out}
+    return scorer.but(detectors=fitted, odin=with_odin), notes

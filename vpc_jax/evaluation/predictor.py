@@ -1,7 +1,7 @@
 """A trained run as a function from images to classes and decisions."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,12 +12,13 @@ from PIL import Image
 from vpc_jax import detectors
 from vpc_jax import mesh as meshes
 from vpc_jax.data import arrays
-from vpc_jax.data.images import Picture, View, as_shown
+from vpc_jax.data.images import Picture, decode
 from vpc_jax.data.source import Source
 from vpc_jax.data.sources import open_source
+from vpc_jax.data.views import View
 from vpc_jax.errors import require
 from vpc_jax.evaluation import calibration
-from vpc_jax.evaluation.scorer import Scorer, Settings
+from vpc_jax.evaluation.scorer import BATCH_SIZE, Scorer, Settings
 from vpc_jax.run_folder import RunFolder
 
 
@@ -31,12 +32,17 @@ class Prediction(NamedTuple):
     confidence: np.ndarray  # The softmax probability of the label.
 
 
-def scorer_of(folder: RunFolder, batch_size: int, mesh: Mesh, only: str | None = None) -> Scorer:
-    """A finished run's model with its fitted detectors, or with `only` one of them."""
+def scorer_of(
+    folder: RunFolder,
+    scores: Collection[str] = (),
+    batch_size: int = BATCH_SIZE,
+    mesh: Mesh | None = None,
+) -> Scorer:
+    """A finished run's model, with those of its fitted detectors that are among `scores`."""
     description, results = folder.load_description(), folder.read(folder.results)
     view = View(description.image_size, description.crop_fraction)
     settings = Settings(**results["score_settings"])
-    wanted = [name for name in results["detectors"] if only in (None, name)]
+    wanted = [name for name in results["detectors"] if name in scores]
     saved = detectors.load(folder.detectors) if wanted else {}
     require(
         all(
@@ -44,17 +50,18 @@ def scorer_of(folder: RunFolder, batch_size: int, mesh: Mesh, only: str | None =
         ),
         f"{folder.detectors} does not match results.json. Repeat the run's training command.",
     )
-    return Scorer(folder.load_model(), view, settings, batch_size, mesh).but(
+    return Scorer(folder.load_model(), view, settings, batch_size, mesh or meshes.create()).but(
         detectors={name: saved[name] for name in wanted},
-        odin=results["odin"] if only in (None, "odin") else None,
+        odin=results["odin"] if "odin" in scores else None,
     )
 
 
 def _as_picture(image: Any) -> Picture:
     if isinstance(image, str | bytes | os.PathLike):
         return os.fspath(image)
-    pixels = as_shown(image) if isinstance(image, Image.Image) else image
-    return arrays.check_images(np.asarray(pixels)[None], "An image of the input")[0]
+    if isinstance(image, Image.Image):  # Now, since Pillow cannot load one file in two threads.
+        image = decode(image)
+    return arrays.check_images(np.asarray(image)[None], "An image of the input")[0]
 
 
 def _as_source(images: Any) -> Source:
@@ -62,10 +69,12 @@ def _as_source(images: Any) -> Source:
         return images
     if isinstance(images, str | os.PathLike):
         return open_source(os.fspath(images)).unlabelled()
+    if isinstance(images, Image.Image | bytes):
+        images = [images]
     if isinstance(images, Sequence):
         require(images, "The input holds no images.")
-        return Source.of("The input", [_as_picture(image) for image in images])
-    return Source.of("The input", np.asanyarray(images))
+        return Source.of("the input", [_as_picture(image) for image in images])
+    return Source.of("the input", np.asanyarray(images))
 
 
 class Predictor:
@@ -73,7 +82,9 @@ class Predictor:
         self.class_names = list(folder.load_description().class_names)
         self.score = folder.read(folder.results)["default_score"]
         self.calibration = np.sort(folder.load_scores()["calibration"][self.score])
-        self.scorer = scorer_of(folder, batch_size, meshes.create(jax.local_devices()), self.score)
+        self.scorer = scorer_of(
+            folder, [self.score], batch_size, meshes.create(jax.local_devices())
+        )
 
     def decide(self, columns: Any, threshold: float) -> Prediction:
         """From a `Scorer`'s columns, as NumPy or JAX arrays."""
@@ -101,6 +112,6 @@ class Predictor:
         return Prediction(*map(np.concatenate, parts))
 
 
-def load(run: str | os.PathLike[str], batch_size: int = 256) -> Predictor:
+def load(run: str | os.PathLike[str], batch_size: int = BATCH_SIZE) -> Predictor:
     """Opens a finished run folder. Its data and its config file are not needed."""
     return Predictor(RunFolder(run), batch_size)

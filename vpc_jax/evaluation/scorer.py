@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -15,14 +15,16 @@ from jax import Array
 from jax.sharding import Mesh
 
 from vpc_jax import mesh as meshes
-from vpc_jax.data.images import View
+from vpc_jax import progress
 from vpc_jax.data.source import Source
+from vpc_jax.data.views import View
 from vpc_jax.detectors import Detector, odin
 from vpc_jax.errors import require
 from vpc_jax.models.heads import LinearHead, VpcScore
 
 Columns = dict[str, np.ndarray]
 NOT_SCORES = ("label", "truth", "confidence", "features", "logits")
+BATCH_SIZE = 256
 _PIXELS_AT_ONCE = 2**19  # On a CPU, larger batches only push activations out of the cache.
 
 
@@ -110,6 +112,7 @@ class Scorer:
     def dim(self) -> int:
         return self.model.turns * self.model.backbone.dim
 
+    @functools.cached_property
     def own_scores(self) -> list[str]:
         """The scores of the model's head, which need no fitting."""
         features = jax.ShapeDtypeStruct((1, self.dim), jnp.float32)
@@ -134,6 +137,18 @@ class Scorer:
             for name, detector in self.detectors.items():
                 columns[name] = detector(columns["features"], columns["logits"])
             yield columns
+
+    def watched(self, doing: str, source: Source) -> Iterator[Columns]:
+        """`stream` under a progress bar."""
+        with progress.bar(f"{doing} {source.name}", len(source)) as bar:
+            for batch in self.stream(source):
+                bar.update(len(batch["label"]))
+                yield batch
+
+    def columns(self, doing: str, source: Source, names: Collection[str]) -> Columns:
+        """Some of the model's own columns, for the whole source."""
+        batches = self.but(detectors={}, odin=None).watched(doing, source)
+        return joined([{name: batch[name] for name in names} for batch in batches])
 
     def __call__(self, source: Source, with_features: bool = False) -> Columns:
         """The whole of `stream`, without `features` and `logits` unless they are asked for."""

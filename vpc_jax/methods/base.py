@@ -8,6 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from vpc_jax.errors import require
 from vpc_jax.models.heads import Outputs
 
 
@@ -45,6 +46,11 @@ class Survey(NamedTuple):
     rng: np.random.Generator
 
 
+def in_parts(rows: np.ndarray) -> list[np.ndarray]:
+    """Rows to survey one part after another, so that only one part's features are ever held."""
+    return np.array_split(rows, 1 + len(rows) // 16_384)
+
+
 # A loss returns a scalar, or named scalars that are summed and logged one by one. To change the
 # method's state it returns a pair: that, and the new state.
 Loss = Callable[[Step], Any]
@@ -77,3 +83,14 @@ class Method:
     head: Mapping[str, Any] = dataclasses.field(default_factory=lambda: {"kind": "linear"})
     id_loss: Loss | None = None  # For `train.pretrain_epochs`; cross-entropy if None.
     init_state: Callable[[int, int], Any] | None = None  # (classes, feature size) → arrays
+
+    def __post_init__(self) -> None:
+        stages = self.stages if isinstance(self.stages, tuple | list) else ()
+        require(
+            stages and all(isinstance(stage, Stage) for stage in stages),
+            "A Method's stages are a tuple of Stage. Write stages=(Stage(loss),), with the comma.",
+        )
+        require(
+            self.init_state is None or callable(self.init_state),
+            "init_state is a function from (classes, feature size) to the state's arrays.",
+        )

@@ -9,10 +9,8 @@ from jax import Array, lax
 
 from vpc_jax import geometry, losses
 from vpc_jax.methods import contrastive
-from vpc_jax.methods.base import Method, Stage, Step, Survey
+from vpc_jax.methods.base import Method, Stage, Step, Survey, in_parts
 from vpc_jax.models.heads import EMBEDDING
-
-_ROWS_AT_ONCE = 50_000
 
 
 def updated(prototypes: Array, units: Array, labels: Array, momentum: float) -> Array:
@@ -28,8 +26,7 @@ def updated(prototypes: Array, units: Array, labels: Array, momentum: float) -> 
 
 def _class_means(survey: Survey, prototypes: Any) -> Array:
     sums = np.zeros_like(prototypes)
-    rows = np.arange(survey.num_inliers)
-    for part in np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE):
+    for part in in_parts(np.arange(survey.num_inliers)):
         columns = survey.inliers(part)
         np.add.at(sums, columns["truth"], np.asarray(survey.head.embed(columns["features"])))
     return geometry.normalise(sums)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from vpc_jax import losses
+from vpc_jax import geometry, losses
 from vpc_jax.data import augment
 from vpc_jax.errors import require
 from vpc_jax.methods import ce
@@ -30,7 +30,7 @@ def distorted(min_area: float) -> Views:
 
 def similarities(a: Array, b: Array, tau: float) -> Array:
     require(tau > 0, f"tau must be above 0, not {tau}.")
-    return jnp.dot(a, b.T, precision=lax.Precision.HIGHEST) / tau
+    return geometry.dot(a, b.T) / tau
 
 
 def supcon(units: Array, labels: Array, tau: float) -> Array:
@@ -49,4 +49,6 @@ def running_probe(step: Step) -> dict[str, Array]:
 def final_probe(share: float, loss: Loss = ce.loss, views: Views | None = None) -> Stage:
     """Ends the probe's training on undistorted images and a frozen backbone."""
     require(share > 0, "probe_share must be above 0.")
-    return Stage(loss, False, share, views=views, recipe=_PROBE_RECIPE, frozen_backbone=True)
+    return Stage(
+        loss, outliers=False, share=share, views=views, recipe=_PROBE_RECIPE, frozen_backbone=True
+    )

@@ -1,52 +1,19 @@
 """Hopfield Boosting (Hofmann et al., 2024): trains on outliers near the border with ID."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
-from jax import Array, lax
+from jax import Array
 
-from vpc_jax import geometry
 from vpc_jax.errors import require
+from vpc_jax.memories import contrast, embed, random_head
 from vpc_jax.methods import ce
-from vpc_jax.methods.base import Method, Stage, Step, Survey
+from vpc_jax.methods.base import Method, Stage, Step, Survey, in_parts
 
 _CHUNK = 2048
-
-
-def random_head(dim: int) -> dict[str, np.ndarray]:
-    """d → 256 → 128. The authors never train it, so it is a constant."""
-    rng, head = np.random.default_rng(0), {}
-    for layer, (inputs, outputs) in enumerate([(dim, 256), (256, 128)]):
-        for name, shape in ((f"w{layer}", (inputs, outputs)), (f"b{layer}", (outputs,))):
-            head[name] = np.float32(rng.uniform(-1, 1, shape) / math.sqrt(inputs))
-    return head  # type: ignore[return-value]
-
-
-def _dot(a: Any, b: Any) -> Array:
-    return jnp.dot(a, b, precision=lax.Precision.HIGHEST)
-
-
-@jax.jit
-def embed(head: Mapping[str, Any], z: Any) -> Array:
-    """(n, d) → unit (n, 128)."""
-    hidden = jax.nn.relu(_dot(z, head["w0"]) + head["b0"])
-    return geometry.normalise(_dot(hidden, head["w1"]) + head["b1"])
-
-
-@jax.jit
-def contrast(queries: Array, inliers: Array, outliers: Array, beta: float) -> Array:
-    """Δ = A_X − A_O, with A_M(q) = log(mean exp(β·m·q))/β over a memory M: → (n,)."""
-
-    def affinity(memory: Array) -> Array:
-        # Products of unit vectors are at most 1, so that serves as the shift.
-        return jnp.log(jnp.exp(beta * (_dot(queries, memory.T) - 1)).mean(-1)) / beta
-
-    return affinity(inliers) - affinity(outliers)
 
 
 def border_energy(delta: Any, beta: float) -> Array:
@@ -75,8 +42,8 @@ def build(
     def refresh(survey: Survey, state: Any) -> tuple[Any, np.ndarray]:
         def embedded(look: Any, total: int, wanted: float) -> tuple[np.ndarray, np.ndarray]:
             rows = survey.rng.choice(total, min(total, math.ceil(wanted)), replace=False)
-            z = look(rows)["features"]
-            return rows, np.asarray(embed(random_head(z.shape[1]), z))
+            features = (look(part)["features"] for part in in_parts(rows))
+            return rows, np.concatenate([embed(random_head(z.shape[1]), z) for z in features])
 
         _, inliers = embedded(survey.inliers, survey.num_inliers, memory)
         rows, pool = embedded(survey.outliers, survey.num_outliers, candidates * survey.num_draws)

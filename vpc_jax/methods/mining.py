@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from vpc_jax.methods.base import Refresh, Survey
+from vpc_jax.methods.base import Refresh, Survey, in_parts
 
 
 def hardest(score: str, keep: float, inner: Refresh | None = None) -> Refresh:
@@ -18,8 +18,10 @@ def hardest(score: str, keep: float, inner: Refresh | None = None) -> Refresh:
             state, _ = inner(survey, state)
         count = min(survey.num_outliers, round(survey.num_draws / keep))
         candidates = np.sort(survey.rng.choice(survey.num_outliers, count, replace=False))
-        columns = survey.outliers(candidates)  # A fitted detector's score does not exist yet.
-        ranked = candidates[np.argsort(columns.get(score, columns["energy"]), kind="stable")]
+        seen = map(survey.outliers, in_parts(candidates))
+        # A fitted detector's score does not exist yet.
+        scores = np.concatenate([columns.get(score, columns["energy"]) for columns in seen])
+        ranked = candidates[np.argsort(scores, kind="stable")]
         return state, np.resize(ranked[: max(1, round(keep * count))], survey.num_draws)
 
     return refresh

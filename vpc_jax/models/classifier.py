@@ -12,7 +12,7 @@ from flax import nnx
 from jax import Array, lax
 
 from vpc_jax.errors import require, require_known
-from vpc_jax.models import backbones, heads, pretrained
+from vpc_jax.models import backbones, heads
 from vpc_jax.models.layers import Seed
 
 
@@ -65,36 +65,6 @@ class Classifier(nnx.Module):
 
     def __call__(self, images: Array, seed: Seed = None) -> heads.Outputs:
         return self.head(self.features(images, seed))
-
-
-def described_as(description: Description, checkpoint: pretrained.Checkpoint) -> Description:
-    """With the network and the pixel statistics that the weights were trained with."""
-    own = {key: getattr(checkpoint, key) for key in ("backbone", "mean", "std")}
-    return dataclasses.replace(description, large=True, **own)
-
-
-def start_from(model: Classifier, checkpoint: pretrained.Checkpoint) -> None:
-    """Takes the backbone, and the classifier if it has this model's features and classes."""
-    checkpoint.fill(getattr(model.backbone, "inner", model.backbone))
-    if classifier := checkpoint.classifier():
-        model.head.adopt(*classifier)
-
-
-def continue_from(
-    model: Classifier, earlier: Classifier, same_classes: bool, origin: object
-) -> None:
-    """Takes another run's backbone and, for the same classes, its head as far as that fits."""
-
-    def arrays(module: nnx.Module) -> dict[str, np.ndarray]:
-        return {name: np.asarray(v.get_value()) for name, v in variables(module).items()}
-
-    set_weights(model.backbone, arrays(earlier.backbone), origin)
-    if not same_classes:
-        return
-    if jax.tree.map(np.shape, arrays(earlier.head)) == jax.tree.map(np.shape, arrays(model.head)):
-        set_weights(model.head, arrays(earlier.head), origin)
-    else:
-        model.head.adopt(*earlier.head.class_weights())
 
 
 def variables(module: nnx.Module) -> dict[str, nnx.Variable]:

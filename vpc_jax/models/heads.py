@@ -1,5 +1,6 @@
 """Heads: float32 maps from features (n, d) to class logits and OOD scores."""
 
+import inspect
 from typing import Any, NamedTuple
 
 import jax
@@ -74,7 +75,7 @@ class CosineHead(LinearHead):
 
     def cosines(self, features: Array) -> Array:
         directions = geometry.normalise(lax.stop_gradient(self.classifier.kernel[...]).T)
-        return jnp.dot(geometry.normalise(features), directions.T, precision=lax.Precision.HIGHEST)
+        return geometry.dot(geometry.normalise(features), directions.T)
 
     def scores(self, outputs: Outputs, vpc: VpcScore) -> dict[str, Array]:
         cosines, top = self.cosines(outputs.features), jax.nn.softmax(outputs.logits).max(-1)
@@ -180,13 +181,13 @@ class FoldedHead(_Cosines):
 
     def __call__(self, features: Array) -> Outputs:
         matrix = self.matrix[...]
-        mapped = jnp.dot(features, matrix[:-1], precision=lax.Precision.HIGHEST) + matrix[-1]
+        mapped = geometry.dot(features, matrix[:-1]) + matrix[-1]
         *products, projection = jnp.split(mapped, self.splits, axis=-1)
         ebv, vebv = (geometry.divide_by_length(p, geometry.norm(projection)) for p in products)
         return Outputs(features, ebv / self.tau, ebv, vebv)
 
 
-_KINDS = {
+_KINDS: dict[str, Any] = {
     "linear": LinearHead,
     "cosines": CosineHead,
     "contrastive": ContrastiveHead,
@@ -196,4 +197,7 @@ _KINDS = {
 
 def build(inputs: int, num_classes: int, rng: Rng, kind: str, **options: Any) -> Any:
     require_known("head kind", kind, _KINDS)
+    known = inspect.getfullargspec(_KINDS[kind].__init__).args[4:]  # Those after `rng`.
+    for key in options:
+        require_known(f"option of a {kind} head", key, known)
     return _KINDS[kind](inputs, num_classes, rng, **options)

@@ -13,6 +13,7 @@ import numpy as np
 from flax import nnx
 from jax import Array, lax
 
+from vpc_jax import geometry
 from vpc_jax.models import convolution, normalisation
 
 Rng = np.random.Generator
@@ -42,7 +43,7 @@ class Linear(nnx.Module):
     def __call__(self, x: Array) -> Array:
         if x.dtype == jnp.bfloat16:
             return convolution.dense(x, self.kernel[...]) + self.bias[...].astype(x.dtype)
-        return jnp.dot(x, self.kernel[...], precision=lax.Precision.HIGHEST) + self.bias[...]
+        return geometry.dot(x, self.kernel[...]) + self.bias[...]
 
 
 class Conv(nnx.Module):

@@ -24,7 +24,7 @@ _CLASSIFIERS = ("fc", "classifier", "classifier.1")
 Layers = Iterator[tuple[str, Any]]  # The checkpoint's name for each of our layers.
 
 
-def is_named(model_name: str) -> bool:
+def is_checkpoint(model_name: str) -> bool:
     return "/" in model_name or os.path.isfile(os.path.join(model_name, "model.safetensors"))
 
 

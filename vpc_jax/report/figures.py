@@ -48,7 +48,8 @@ def _svg(lines: Lines, x_label: str, y_label: str, draw: Callable[..., Any]) -> 
 
 def plot(lines: Lines, x_label: str, y_label: str, filled: bool = False) -> str:
     def draw(axes: Any, x: Any, y: Any, index: int, colour: str) -> None:
-        axes.plot(x, y, _DASHES[index % len(_DASHES)], color=colour, marker="o" * (len(x) == 1))
+        marker = "o" if len(x) == 1 else ""
+        axes.plot(x, y, _DASHES[index % len(_DASHES)], color=colour, marker=marker)
         if filled:
             axes.fill_between(x, y, color=colour, alpha=0.15)
 

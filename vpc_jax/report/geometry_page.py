@@ -76,7 +76,8 @@ def _cells(found: Found, populations: Found) -> Iterator[str]:
 
 
 def _tracking(rows: Sequence[Found]) -> Iterator[str]:
-    keys, shown = list(rows[0]["curves"]), [*rows[:4], *rows[4:][-1:]]
+    keys = [key for key in rows[0]["curves"] if all(key in row["curves"] for row in rows)]
+    shown = [*rows[:4], *rows[4:][-1:]]
     modes = {
         _LABELS[key]: ([row["step"] for row in rows], [row[key] for row in rows]) for key in keys
     }

@@ -31,7 +31,7 @@ _COLLAPSE = {
 def _answer(results: Results) -> str:
     answer = f"The classifier gets {results['accuracy']:.1f}% of held-out ID images right."
     if not (sets := results["scores"][results["default_score"]]):
-        return f"{answer} To see what it rejects, add a set with: eval --ood=NAME=SOURCE"
+        return f"{answer} To see what it rejects, add a set with: {table.ADD_A_SET}"
     worst = max(sets, key=lambda name: sets[name]["fpr95"])
     mean, least = 100 - table.mean(sets, "fpr95"), 100 - sets[worst]["fpr95"]
     return (

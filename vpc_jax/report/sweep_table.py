@@ -3,6 +3,7 @@
 import collections
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,8 @@ _TEX |= {"±": r"$\pm$", "<": "$<$", ">": "$>$", "|": "$|$"} | {c: rf"\{c}" for 
 
 
 def _extras(results: dict[str, Any]) -> dict[str, float]:
-    found = {key: results[key] for key in ("accuracy", "train_seconds")} | results.get(
-        "geometry", {}
-    )
+    found = {key: results[key] for key in ("accuracy", "train_seconds")}
+    found |= results.get("geometry", {})
     for name, value in results["test"]["features"].items():
         found[f"{name}_id"] = value
         if sets := results["ood_sets"].values():
@@ -72,6 +72,18 @@ def _latex(title: str, rows: list[list[str]], note: str) -> str:
     )
 
 
+def _data_if_unlike(finished: Finished) -> dict[tuple[str, str], str]:
+    """Names each row's test sets, if some column sets figures from different data side by side."""
+    data = {
+        (column, row): f"{PurePath(results['test']['source']).name} against "
+        + ", ".join(sorted(results["ood_sets"]))
+        for column, row, _, results in finished
+        if results
+    }
+    pairs = {(column, text) for (column, _), text in data.items()}
+    return data if len(pairs) > len(dict(pairs)) else {}
+
+
 def render(sweep: Sweep, finished: Finished, as_published: bool) -> dict[str, bytes]:
     """File suffix → content. The CSV has every set and the intervals, one figure a line."""
     seen: dict[Any, dict[Any, list[Any]]] = {}
@@ -84,6 +96,7 @@ def render(sweep: Sweep, finished: Finished, as_published: bool) -> dict[str, by
     keys = list(dict.fromkeys(key for line in seen.values() for key in line))
     shown = [key for key in keys if sweep.per_set or key[0] in ("mean", "")]
     published = sweep.published if as_published else {}
+    data = _data_if_unlike(finished)
     rows = [["", "seeds", *map(_heading, shown)]]
     header = "column row set metric seeds mean std interval_low interval_high published"
     records: list[list[Any]] = [header.split()]
@@ -98,9 +111,12 @@ def render(sweep: Sweep, finished: Finished, as_published: bool) -> dict[str, by
             cells[key] = f"{mean:.2f}" + ("" if std is None else f" ± {std:.2f}")
             cells[key] += "" if paper is None else f" ({paper:.2f})"
         count = f"{sum(seeds[place])} of {len(seeds[place])}"
-        rows.append([", ".join(filter(None, place)), count, *(cells.get(key, "") for key in shown)])
+        label = ", ".join(filter(None, place)) + (f" (on {data[place]})" if place in data else "")
+        rows.append([label, count, *(cells.get(key, "") for key in shown)])
     note = "Mean ± standard deviation over seeds. FPR95: OOD accepted when 95% of ID is accepted."
-    note = " ".join([note, *["In brackets: published."] * bool(published), sweep.note]).strip()
+    note = " ".join(
+        filter(None, [note, "In brackets: published." if published else "", sweep.note])
+    )
     texts = {"md": _markdown(sweep.title, rows, note), "tex": _latex(sweep.title, rows, note)}
     return {
         "csv": files.csv_lines(records),

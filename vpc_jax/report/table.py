@@ -11,6 +11,7 @@ HEADINGS = {
     "aupr_out": "AUPR-Out ↑",
     "fpr95_ood_positive": "FPR95, OOD positive ↓",
 }
+ADD_A_SET = "vpc-jax eval --workdir=RUN --ood=NAME=SOURCE"
 LEGEND = (
     "In percent. FPR95: OOD accepted when 95% of ID is accepted. "
     "FPR95, OOD positive (OpenOOD's, pytorch-ood's): ID rejected when 95% of OOD is rejected."
@@ -39,12 +40,14 @@ def extra_tables(results: Mapping[str, Any]) -> Iterator[list[list[str]]]:
         rows = [[name, *(f"{row[m]:.2f}" for m in HEADINGS)] for name, row in groups.items()]
         yield [["Group (mean over sets)", *HEADINGS.values()], *rows]
     for name, search in results["search"].items():
-        edge = f", at the grid's edge in {', '.join(search['at_edge'])}" * bool(search["at_edge"])
+        edge = (
+            f", at the grid's edge in {', '.join(search['at_edge'])}" if search["at_edge"] else ""
+        )
         rows = [
             [
                 ", ".join(f"{key}={value}" for key, value in row["settings"].items()),
                 f"{row['auroc']:.2f}",
-                f"chosen{edge}" * (row["settings"] == search["chosen"]),
+                f"chosen{edge}" if row["settings"] == search["chosen"] else "",
             ]
             for row in search["tried"]
         ]
@@ -72,6 +75,6 @@ def text(results: Mapping[str, Any]) -> str:
     accuracy = f"ID accuracy: {results['accuracy']:.2f}"
     extras = list(map(_aligned, extra_tables(results)))
     if not results["ood_sets"]:
-        return "\n\n".join([accuracy, *extras, "To measure detection: eval --ood=NAME=SOURCE"])
+        return "\n\n".join([accuracy, *extras, f"To measure detection: {ADD_A_SET}"])
     tables = by_set(results, results["default_score"]), by_score(results)
     return "\n\n".join([accuracy, *map(_aligned, tables), *extras, LEGEND])

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+import gc
 import itertools
 import multiprocessing
 import os
@@ -15,7 +17,8 @@ from jax import Array
 from jax.sharding import Mesh
 
 from vpc_jax import mesh as meshes
-from vpc_jax.data import images
+from vpc_jax import runtime
+from vpc_jax.data import views
 from vpc_jax.data.order import Stream
 from vpc_jax.data.source import Source
 from vpc_jax.errors import UserError
@@ -26,8 +29,8 @@ _READ_AT_ONCE = 1024
 class Resident(NamedTuple):
     """A whole set on every device. Images are flat, which TPUs store without padding."""
 
-    images: Array
-    labels: Array
+    images: Any
+    labels: Any
 
     def take(self, rows_among: Callable[[int], Array]) -> tuple[Array, Array]:
         rows = rows_among(len(self.labels))
@@ -37,8 +40,8 @@ class Resident(NamedTuple):
 class Streamed(NamedTuple):
     """One batch, split over the devices. The hosts have already chosen its rows."""
 
-    images: Array
-    labels: Array
+    images: Any
+    labels: Any
 
     def take(self, rows_among: Callable[[int], Array]) -> tuple[Array, Array]:
         return self.images, self.labels
@@ -49,7 +52,7 @@ class Reader:
     """Maps a step to this host's share of its batch, or to the error that prevents that."""
 
     source: Source
-    view: images.View
+    view: views.View
     min_area: float
     stream: Stream
     own: slice
@@ -57,22 +60,23 @@ class Reader:
 
     def __call__(self, step: int) -> Streamed | UserError:
         rows = self.stream.rows(np.uint32(step), len(self.source))[self.own]
-        rng = np.random.default_rng([self.stream.seed, step])
-        draws = rng.random((self.stream.batch_size, 4))[self.own]
-
-        def crop(image: Any, slot: int) -> np.ndarray:
-            return images.random_crop(image, self.view.size, draws[slot], self.min_area)
-
+        render, draws = views.quick_centre, None
+        if self.min_area < 1:
+            rng = np.random.default_rng([self.stream.seed, step])
+            draws = rng.random((self.stream.batch_size, 4))[self.own]
+            render = functools.partial(views.random_crop, min_area=self.min_area)
         try:
-            how = crop if self.min_area < 1 else None
-            pixels, labels = self.source.read(rows, self.view, how, threaded=self.threaded)
+            pixels, labels = self.source.read(
+                rows, self.view, render, draws=draws, threaded=self.threaded
+            )
         except UserError as error:  # Raised in a worker, it would arrive inside a traceback.
             return error
-        return Streamed(pixels.reshape(len(rows), -1), labels)  # type: ignore[arg-type]
+        return Streamed(pixels.reshape(len(rows), -1), labels)
 
 
 def _serve_parent(*_: int) -> None:
     """A worker outlasts a signal to its whole process group, but never its parent."""
+    runtime.keep_freed_memory()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
 
@@ -89,7 +93,7 @@ class Feed:
     """One set of training images. `inputs` yields what the step's `take` draws from."""
 
     source: Source
-    view: images.View
+    view: views.View
     mesh: Mesh
     resident_gb: float = 2.0
     workers: int = 0  # 0 leaves the number to us.
@@ -98,14 +102,14 @@ class Feed:
     def __post_init__(self) -> None:
         self._resident, count = None, len(self.source)
         if self.source.features:
-            self._resident = meshes.replicate(Resident(*self.source.features), self.mesh)  # type: ignore[arg-type]
+            self._resident = meshes.replicate(Resident(*self.source.features), self.mesh)
         elif self.min_area == 1 and count * 3 * self.view.size**2 <= self.resident_gb * 1e9:
             pixels = np.empty((count, 3 * self.view.size**2), np.uint8)
             labels = np.empty(count, np.int32)
             for rows in np.array_split(np.arange(count), 1 + count // _READ_AT_ONCE):
-                part, labels[rows] = self.source.read(rows, self.view)
+                part, labels[rows] = self.source.read(rows, self.view, views.quick_centre)
                 pixels[rows] = part.reshape(len(rows), -1)
-            self._resident = meshes.replicate(Resident(pixels, labels), self.mesh)  # type: ignore[arg-type]
+            self._resident = meshes.replicate(Resident(pixels, labels), self.mesh)
 
     def inputs(self, stream: Stream, steps: range) -> Generator[Any, None, None]:
         if self._resident is not None:
@@ -125,11 +129,14 @@ class Feed:
         on_device = grain.experimental.ThreadPrefetchIterDataset(
             ready.map(self._to_device), prefetch_buffer_size=2
         )
-        with contextlib.closing(iter(on_device)) as iterator:
-            yield from iterator
+        try:
+            with contextlib.closing(iter(on_device)) as iterator:
+                yield from iterator
+        finally:
+            gc.collect()  # Grain leaves its last batch of shared memory in a reference cycle.
 
     def _to_device(self, batch: Streamed | UserError) -> Streamed:
         if isinstance(batch, UserError):
             raise batch
         # A copy, because a CPU device would keep the worker's shared memory.
-        return meshes.assemble(Streamed(*map(np.array, batch)), self.mesh)  # type: ignore[arg-type]
+        return meshes.assemble(Streamed(*map(np.array, batch)), self.mesh)

@@ -1,5 +1,6 @@
 """The progress bar, metrics.jsonl, TensorBoard and profiles. Only the leading process writes."""
 
+import collections
 import contextlib
 import json
 import tempfile
@@ -10,38 +11,59 @@ from typing import Any
 
 import jax
 import tensorboardX
-import tqdm
+from clu import parameter_overview
 
-from vpc_jax import files, mesh
+from vpc_jax import files, mesh, progress
 from vpc_jax.run_folder import RunFolder
 
 _FLUSH_SECONDS = 10
 _STEPS_BEFORE_PROFILE = 5
+_STEPS_IN_FLIGHT = 2  # Enough to keep a device busy.
 
 
 class Logs:
     """Files are written whole and never appended to, so they can lie in an object store."""
 
-    def __init__(self, folder: RunFolder, start: int, total: int, overview: str) -> None:
+    def __init__(self, folder: RunFolder, start: int, total: int, params: Any) -> None:
         self._folder, self._flushed = folder, time.monotonic()
         # Steps after the checkpoint will be done again.
         self._rows = [row for row in folder.load_metrics() if row["step"] <= start]
         self._staging = tempfile.TemporaryDirectory()
         self._board = tensorboardX.SummaryWriter(self._staging.name, purge_step=start + 1)
+        overview = parameter_overview.get_parameter_overview(params, include_stats=False)
         self._board.add_text("parameters", f"```\n{overview}\n```", start + 1)
-        self._bar = tqdm.tqdm(
-            desc="train", total=total, initial=start, unit="step", disable=not mesh.is_leader()
-        )
+        self._bar = progress.bar("train", total, "step", done=start, delay=0)
+        self._images, self._recorded = 0, time.monotonic()  # Since the last row, and its time.
+        self._in_flight: collections.deque[Any] = collections.deque()
+
+    def count(self, images: int, outputs: Any) -> None:
+        """Notes a step that has been started, and waits for an earlier one.
+
+        JAX would queue dozens, and the bar and the answer to a signal would lag by as many.
+        """
+        self._in_flight.append(outputs)
+        if len(self._in_flight) > _STEPS_IN_FLIGHT:
+            jax.block_until_ready(self._in_flight.popleft())
+        self._images += images
+        self._bar.update()
+
+    def row(self, terms: dict[str, Any]) -> dict[str, float]:
+        """Waits for the step's loss terms, and adds the rate since the last row."""
+        values = {name: float(value) for name, value in terms.items()}
+        return {
+            **values,
+            "images_per_s": round(self._images / (time.monotonic() - self._recorded), 1),
+        }
 
     def record(self, step: int, values: dict[str, Any]) -> None:
         self._rows.append({"step": step, **values, "time": round(time.time(), 3)})
         for name, value in values.items():
             self._board.add_scalar(name, value, step)
         self._bar.set_postfix(loss=f"{values['loss']:.3f}", refresh=False)
-        self._bar.update(step - self._bar.n)
         # The wait grows with the file, so that rewriting it stays a fixed share of the run.
         if time.monotonic() - self._flushed > _FLUSH_SECONDS + len(self._rows) / 100:
             self.flush()
+        self._images, self._recorded = 0, time.monotonic()
 
     def flush(self) -> None:
         self._flushed = time.monotonic()

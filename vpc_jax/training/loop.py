@@ -10,15 +10,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from clu import parameter_overview
 from flax import nnx
 from jax.sharding import Mesh
 
 from vpc_jax import mesh as meshes
-from vpc_jax.data import order
 from vpc_jax.data.augment import Augmentation
 from vpc_jax.data.source import Source
-from vpc_jax.errors import UserError
+from vpc_jax.errors import UserError, require
 from vpc_jax.evaluation.results import accuracy
 from vpc_jax.evaluation.scorer import Scorer
 from vpc_jax.methods import Survey
@@ -46,6 +44,16 @@ class Outcome(NamedTuple):
     resumed_from: int
 
 
+class _Best(NamedTuple):
+    """A stage's epoch of best validation accuracy. Without a selection set it has no weights."""
+
+    weights: dict[str, Any] | None
+    accuracy: float = -1.0
+
+    def after(self, state: State, accuracy: float) -> "_Best":
+        return _Best(_weights(state), accuracy) if accuracy > self.accuracy else self
+
+
 @dataclasses.dataclass
 class Trainer:
     """`selection`, if given, is the validation set on which each stage keeps its best epoch.
@@ -67,9 +75,7 @@ class Trainer:
     observer: Callable[[int, Scorer], None] | None = None
 
     def __post_init__(self) -> None:
-        self._graph, params, statistics = steps.parts(self.model)
-        zero, seeds = np.uint32(0), order.stream_seeds(self.seed)
-        self._first = State(zero, seeds, params, statistics, None, self.method_state, None, zero)
+        self._graph, self._first = steps.initial(self.model, self.seed, self.method_state)
         self._steps = [
             steps.build(self._graph, phase, self.augmentation, self.input_shape, self.mesh)
             for phase in self.phases
@@ -79,7 +85,8 @@ class Trainer:
         """Traces every stage, so that a faulty loss shows before anything is written."""
         for phase, train_step in zip(self.phases, self._steps, strict=True):
             state = self._begin(phase, meshes.replicate(self._first, self.mesh))
-            with contextlib.closing(self._inputs(phase, state, range(1))) as feed:
+            first = range(phase.start, phase.start + 1)
+            with contextlib.closing(self._inputs(phase, state, first)) as feed:
                 train_step.trace(state, *next(feed))
 
     def run(self, folder: RunFolder, cadence: Cadence, began: float) -> Outcome:
@@ -88,64 +95,56 @@ class Trainer:
             checkpoints = Checkpoints(folder.checkpoints, cadence.keep_checkpoints)
             stack.callback(checkpoints.close)
             start, total = checkpoints.latest(), self.phases[-1].stop
-            state, best, notes = self._restore(checkpoints, start)
+            if not start and folder.description.exists():
+                return _without_checkpoints(folder, total)
+            state, best, seconds = self._restore(checkpoints, start)
             if start == total:
-                return Outcome(self._merge(state), notes["seconds"], start)
-            overview = parameter_overview.get_parameter_overview(
-                nnx.to_pure_dict(self._first.params), include_stats=False
-            )
-            logs = Logs(folder, start, total, overview)
+                return Outcome(self._merge(state), seconds, start)
+            logs = Logs(folder, start, total, nnx.to_pure_dict(self._first.params))
             stack.callback(logs.close)
             stop_signal = stack.enter_context(stopping.watch())
             profile = stack.enter_context(profiling(folder, start, cadence.profile_steps))
-            began -= notes["seconds"]
+            began -= seconds
             if not start:
                 self._observe(state, 0)
-            mark, images = time.monotonic(), 0
             for phase, train_step, span in self._spans(start):
                 if span.start == phase.start:
-                    state, notes["best_accuracy"] = self._begin(phase, state), -1.0
+                    state, best = self._begin(phase, state), _Best(best.weights)
                 state = self._survey(phase, state, span.start)
-                feed = stack.enter_context(contextlib.closing(self._inputs(phase, state, span)))
-                for done, inputs in enumerate(feed, span.start + 1):
-                    state, terms = train_step(state, *inputs)
-                    images += phase.batch_size + phase.outlier_batch_size
-                    profile(done, terms)
-                    if done == span.stop:
-                        self._observe(state, done)
-                    signal = stop_signal(done)
-                    save = signal or done % cadence.checkpoint_every == 0 or done == phase.stop
-                    validate = self.selection is not None and done == span.stop
-                    log = done % cadence.log_every == 0 or done in (1, phase.stop) or validate
-                    if not (log or save):
-                        continue
-                    _require_finite(state, done, checkpoints, whole=bool(save or validate))
-                    if log:
-                        row = {name: float(value) for name, value in terms.items()}
-                        row["images_per_s"] = round(images / (time.monotonic() - mark), 1)
-                        if validate:
-                            row["val_accuracy"] = self._accuracy(state)
-                            if row["val_accuracy"] > notes["best_accuracy"]:
-                                best, notes["best_accuracy"] = _weights(state), row["val_accuracy"]
-                        logs.record(done, row)
-                        mark, images = time.monotonic(), 0
-                    if best is not None and done == phase.stop:
-                        state = state._replace(**meshes.replicate(best, self.mesh))
-                    if save:
-                        logs.flush()  # First, so that no checkpoint is ahead of the log.
-                        notes["seconds"] = time.monotonic() - began
-                        kept = {"state": state, "best": meshes.replicate(best, self.mesh)}
-                        checkpoints.save(done, kept, dict(notes))
-                    if signal:
-                        raise stopping.Stopped(done, signal)
-                feed.close()
-        return Outcome(self._merge(state), notes["seconds"], start)
+                with contextlib.closing(self._inputs(phase, state, span)) as feed:
+                    for done, inputs in enumerate(feed, span.start + 1):
+                        state, terms = train_step(state, *inputs)
+                        logs.count(phase.batch_size + phase.outlier_batch_size, terms)
+                        profile(done, terms)
+                        if done == span.stop:
+                            self._observe(state, done)
+                        signal, last = stop_signal(), done == phase.stop
+                        save = bool(signal) or last or done % cadence.checkpoint_every == 0
+                        validate = self.selection is not None and done == span.stop
+                        log = validate or last or done == 1 or done % cadence.log_every == 0
+                        if log or save:
+                            _require_finite(state, terms, done, checkpoints, save or validate)
+                        if log:
+                            row = logs.row(terms)
+                            if validate:
+                                row["val_accuracy"] = self._accuracy(state)
+                                best = best.after(state, row["val_accuracy"])
+                            logs.record(done, row)
+                        if last and best.weights:
+                            state = state._replace(**meshes.replicate(best.weights, self.mesh))
+                        if save:
+                            logs.flush()  # First, so that no checkpoint is ahead of the log.
+                            seconds = time.monotonic() - began
+                            self._save(checkpoints, done, state, best, seconds)
+                        if signal:
+                            raise stopping.Stopped(done, signal)
+        return Outcome(self._merge(state), seconds, start)
 
     def _spans(self, start: int) -> Iterator[tuple[Phase, Any, range]]:
         """Stretches of steps in which the host has nothing to decide."""
         for phase, train_step in zip(self.phases, self._steps, strict=True):
             by_epoch = phase.stage.refresh or self.observer or self.selection is not None
-            edges = range(phase.start, phase.stop, phase.epoch_steps if by_epoch else phase.stop)
+            edges = range(phase.start, phase.stop, phase.epoch_steps) if by_epoch else [phase.start]
             for first, stop in itertools.pairwise([*edges, phase.stop]):
                 if stop > start:
                     yield phase, train_step, range(max(first, start), stop)
@@ -157,14 +156,22 @@ class Trainer:
             optimizer=fresh(state.params), table=meshes.replicate(table, self.mesh)
         )
 
-    def _restore(self, checkpoints: Checkpoints, step: int) -> tuple[State, Any, dict[str, Any]]:
+    def _save(
+        self, checkpoints: Checkpoints, step: int, state: State, best: _Best, seconds: float
+    ) -> None:
+        arrays = {"state": state, "best": meshes.replicate(best.weights, self.mesh)}
+        checkpoints.save(step, arrays, {"seconds": seconds, "best_accuracy": best.accuracy})
+
+    def _restore(self, checkpoints: Checkpoints, step: int) -> tuple[State, _Best, float]:
         state = meshes.replicate(self._first, self.mesh)
+        best = _Best(_weights(state) if self.selection else None)
         if not step:
-            return state, self.selection and _weights(state), {"seconds": 0.0}
+            return state, best, 0.0
         phase = next(phase for phase in self.phases if step <= phase.stop)
-        like = {"state": self._begin(phase, state), "best": self.selection and _weights(state)}
+        like = {"state": self._begin(phase, state), "best": best.weights}
         arrays, notes = checkpoints.restore(step, like, self.mesh)
-        return arrays["state"], jax.device_get(arrays["best"]), notes
+        best = _Best(jax.device_get(arrays["best"]), notes["best_accuracy"])
+        return arrays["state"], best, notes["seconds"]
 
     def _inputs(self, phase: Phase, state: State, span: range) -> Any:
         table = None if state.table is None else np.array(state.table)
@@ -180,7 +187,8 @@ class Trainer:
             yield from zip(inliers, outliers, strict=True)
 
     def _merge(self, state: State) -> Any:
-        return nnx.merge(self._graph, *_weights(state).values(), copy=True)
+        weights = _weights(state)
+        return nnx.merge(self._graph, weights["params"], weights["statistics"], copy=True)
 
     def _accuracy(self, state: State) -> float:
         assert self.selection is not None
@@ -211,9 +219,22 @@ class Trainer:
         if refresh:
             changed["method"], rows = refresh(survey, changed["method"])
             if phase.table_size:
-                rows = rng.permutation(sizes[1]) if rows is None else rows
+                rows = rng.permutation(sizes[1]) if rows is None else np.asarray(rows)
+                require(
+                    rows.size
+                    and rows.dtype.kind in "iu"
+                    and 0 <= rows.min() <= rows.max() < sizes[1],
+                    f"A refresh must choose outliers by their rows, from 0 to {sizes[1] - 1}.",
+                )
                 changed["table"] = np.resize(rows, phase.table_size).astype(np.uint32)
         return state._replace(**meshes.replicate(changed, self.mesh))
+
+
+def _without_checkpoints(folder: RunFolder, total: int) -> Outcome:
+    """A finished run whose checkpoints were deleted, as people do to save space."""
+    results = folder.read(folder.results) if folder.results.exists() else {}
+    seconds = results.get("train_seconds", 0) - results.get("fit_seconds", 0)
+    return Outcome(folder.load_model(), seconds, total)
 
 
 def _weights(state: State) -> dict[str, Any]:
@@ -221,7 +242,9 @@ def _weights(state: State) -> dict[str, Any]:
     return jax.tree.map(np.array, {"params": state.params, "statistics": state.statistics})
 
 
-def _require_finite(state: State, step: int, checkpoints: Checkpoints, whole: bool) -> None:
+def _require_finite(
+    state: State, terms: Any, step: int, checkpoints: Checkpoints, whole: bool
+) -> None:
     """A finite loss can come with a ruined update, so `whole` checks the weights as well."""
     diverged = int(state.diverged)
     weights = jax.tree.leaves(_weights(state)) if whole else []
@@ -229,7 +252,9 @@ def _require_finite(state: State, step: int, checkpoints: Checkpoints, whole: bo
         latest = checkpoints.latest()
         kept = f"The checkpoint of step {latest} is kept." if latest else "Nothing was saved yet."
         what = f"The loss at step {diverged} is" if diverged else f"The weights at step {step} are"
+        names = [name for name, x in terms.items() if name != "loss" and not np.isfinite(x)]
+        where = f" in {', '.join(names)}" if names and diverged == step else ""
         raise UserError(
-            f"{what} not finite. {kept} Check the loss, or lower train.learning_rate in a new "
-            "workdir."
+            f"{what} not finite{where}. {kept} Check the loss, or lower train.learning_rate in a "
+            "new workdir."
         )

@@ -6,7 +6,7 @@ import itertools
 import optax
 
 from vpc_jax.data import order
-from vpc_jax.errors import require
+from vpc_jax.errors import require, require_known
 from vpc_jax.methods import Method, Stage, ce, mining
 from vpc_jax.training import optimizers
 
@@ -43,6 +43,8 @@ def lay_out(
     mining_keep: float | None = None,
 ) -> list[Phase]:
     """An epoch is num_images / batch_size steps. `steps`, if above 0, is the whole run's length."""
+    for key in (key for stage in method.stages for key in stage.recipe):
+        require_known("key of a stage's recipe", key, vars(recipe))
     shares, length = sum(stage.share for stage in method.stages), epochs or 1
     parts = [
         (stage, length * stage.share / shares, dataclasses.replace(recipe, **stage.recipe))

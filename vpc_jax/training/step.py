@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jax import Array
@@ -16,6 +17,8 @@ from vpc_jax.data.augment import Augmentation, made_outliers
 from vpc_jax.errors import require
 from vpc_jax.methods import Batch, Step
 from vpc_jax.training.plan import Phase
+
+_LOGGED = ("loss", "step", "time", "images_per_s")
 
 
 class State(NamedTuple):
@@ -31,26 +34,38 @@ class State(NamedTuple):
     diverged: Any  # uint32: the first step whose loss was not finite, counted from 1; else 0
 
 
-def parts(model: nnx.Module) -> Any:
-    """The model's graph, parameters and statistics."""
-    return nnx.split(model, nnx.Param, nnx.BatchStat)
+def initial(model: nnx.Module, seed: int, method_state: Any = None) -> tuple[nnx.GraphDef, State]:
+    """The model's graph, and the state before a phase gives it an optimiser and a table."""
+    graph, *variables = nnx.split(model, nnx.Param, nnx.BatchStat)
+    params, statistics = variables
+    zero, seeds = np.uint32(0), order.stream_seeds(seed)
+    return graph, State(zero, seeds, params, statistics, None, method_state, None, zero)
 
 
 def streams(phase: Phase, seeds: Any, table: Any) -> tuple[order.Stream, order.Stream]:
     """The order of ID images and of outliers, for the step and for the hosts that feed it."""
-    outliers = order.Stream(seeds[1], phase.outlier_batch_size, table)
+    outliers = order.Stream(seeds[1], phase.outlier_batch_size, table, phase.start)
     return order.Stream(seeds[0], phase.batch_size), outliers
 
 
 def _terms(returned: Any, state: Any) -> tuple[dict[str, Array], Any]:
-    terms, state = returned if isinstance(returned, tuple) else (returned, state)
+    terms, *rest = returned if isinstance(returned, tuple) else (returned, state)
+    require(
+        jax.tree.map(jnp.shape, rest) == jax.tree.map(jnp.shape, [state]),
+        "A loss returns its terms as a dict, such as {'ce': a, 'mine': b}. A pair means (terms, "
+        "new state), and that state must have the shapes that Method.init_state gives.",
+    )
     named = dict(terms) if isinstance(terms, Mapping) else {"loss": terms}
     for name, value in named.items():
+        require(
+            name not in _LOGGED or list(named) == ["loss"],
+            f"The log has its own '{name}'. Rename that term; all terms are summed for you.",
+        )
         require(
             value is not None and jnp.shape(value) == (),
             f"The method's '{name}' must be a scalar. Return its .mean() over the batch.",
         )
-    return named, state
+    return named, rest[0]
 
 
 def build(
@@ -116,7 +131,7 @@ def build(
                 objective, has_aux=True
             )(state.params, state, batch, loss_key)
         updates, optimizer = phase.optimizer.update(gradients, state.optimizer, state.params)
-        if stage.frozen_backbone:  # Weight decay would still move it.
+        if stage.frozen_backbone and "backbone" in updates:  # Weight decay would still move it.
             updates["backbone"] = optax.tree.zeros_like(updates["backbone"])
         newly_diverged = (state.diverged == 0) & ~jnp.isfinite(loss)
         return state._replace(

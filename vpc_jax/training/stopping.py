@@ -1,12 +1,16 @@
 """Turns SIGTERM and Ctrl-C into a stop after a checkpoint."""
 
 import contextlib
+import itertools
 import signal
 import threading
 from collections.abc import Callable, Iterator
 
 import jax
 from jax.experimental import multihost_utils
+
+# JAX agrees on a count that must only grow, also from one run of a sweep to the next.
+_CHECKS = itertools.count(1)
 
 
 class Stopped(Exception):
@@ -18,10 +22,11 @@ class Stopped(Exception):
 
 
 @contextlib.contextmanager
-def watch() -> Iterator[Callable[[int], int]]:
-    """Yields step → the signal to stop for, or 0. All processes get it at the same step."""
+def watch() -> Iterator[Callable[[], int]]:
+    """Yields a function to call each step: the signal to stop for, or 0, alike on all hosts."""
     if jax.process_count() > 1:  # JAX's distributed service owns SIGTERM.
-        yield lambda step: signal.SIGTERM * multihost_utils.reached_preemption_sync_point(step)
+        reached = multihost_utils.reached_preemption_sync_point
+        yield lambda: signal.SIGTERM if reached(next(_CHECKS)) else 0
         return
     received = [0]
     main = threading.current_thread() is threading.main_thread()
@@ -34,7 +39,7 @@ def watch() -> Iterator[Callable[[int], int]]:
     for number in previous:
         signal.signal(number, note)
     try:
-        yield lambda step: received[0]
+        yield lambda: received[0]
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
