@@ -2,7 +2,7 @@
 
     launch/tpu.sh run --name=vpc --zone=ZONE --accelerator=v6e-64 -- \\
         --config=configs/imagenet_pod.py --workdir=gs://BUCKET/run \\
-        --config.data.dir=gs://BUCKET/tensorflow_datasets --config.data.outliers=SOURCE
+        --config.data.dir=gs://BUCKET/tensorflow_datasets --config.data.outliers=MOUNTED_FOLDER
 
 It has never run on a TPU. docs/scaling.md gives what it should need.
 """

@@ -25,6 +25,16 @@ source "$(dirname "$0")/common.sh"
 root=$(dirname "$0")/..
 sources=(pyproject.toml constraints.txt README.md LICENSE configs vpc_jax)
 
+# A config that the workers lack would show only once the TPU is billed.
+need_shipped_config() {
+  local pattern=' --config[= ]([^ ]+)' file
+  [[ " ${program_args[*]}" =~ $pattern ]] || return 0
+  file=${BASH_REMATCH[1]#./}
+  file=${file#configs/}
+  [[ $file != *..* && -f $root/configs/${file%.py}.py ]] ||
+    die "workers get only the configs in configs/, and ${BASH_REMATCH[1]} is not among them"
+}
+
 tpus() { run gcloud compute tpus "$@" "--zone=$zone" ${project:+"--project=$project"} --quiet; }
 
 # Without keep-alives ssh would wait for ever on a worker that has vanished.
@@ -136,6 +146,7 @@ fi
 if [[ $1 == run ]]; then
   need_program_args
   need_bucket
+  need_shipped_config
 fi
 need_tool gcloud "install the Google Cloud CLI"
 

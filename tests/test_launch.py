@@ -239,6 +239,7 @@ def test_dry_run_prints_the_command_that_would_run(world):
         (["gke.sh", "run", "--name=My_Run"], "--name must be"),
         (["gke.sh", "run", *GKE, "--topology=1x1"], "--chips-per-host"),
         (["gke.sh", "run", *GKE, "--", "--config=demo"], "--workdir=gs://"),
+        (["tpu.sh", "run", *TPU, "--", *ARGS, "--config=configs/dmeo.py"], "not among them"),
         (["tpu.sh", "run", "--name=pod"], "--zone is required"),
         (["tpu.sh", "create", *TPU, "--accelerator=v9-8"], "set --runtime"),
         (["tpu.sh", "run", *TPU, "--", "--workdir=runs/a"], "--workdir=gs://"),

@@ -5,14 +5,17 @@ Each command imports its own modules, so that `predict` does not wait for Orbax 
 
 import argparse
 import hashlib
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+import jax
+
 from vpc_jax import config as configs
-from vpc_jax import runtime
+from vpc_jax import mesh, runtime
 from vpc_jax.errors import UserError, require
 from vpc_jax.training.stopping import Stopped
 
@@ -213,8 +216,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}. Mend that and repeat the command.", file=sys.stderr)
         return 2
     except Stopped as stop:
-        print(stop, file=sys.stderr)
+        if mesh.is_leader():
+            print(stop, file=sys.stderr)
         return stop.exit_status
+    except jax.errors.JaxRuntimeError as error:
+        if jax.process_count() == 1:
+            raise
+        hint = "If another host was lost, the same command resumes from the last checkpoint."
+        print(f"error: {error}\n{hint}", file=sys.stderr, flush=True)
+        os._exit(1)  # An orderly exit would wait minutes for that host.
     except KeyboardInterrupt:
         return 130
 

@@ -11,10 +11,17 @@ from vpc_jax.sweep import Sweep
 
 def get_sweep():
     plain = {"method.name": "ce", "eval.detectors": "auto"}
+    fine_tuning = {"train.pretrain_epochs": 1, "train.epochs": 1, "train.learning_rate": 0.02}
     rows = {
         **paper.METHODS,
         "OE, L2 score": {"method.name": "oe", "eval.score": "l2"},
         "MixOE": {"method.name": "mixoe"},
+        "DAL, step 0.1": {"method.name": "dal", "method.dal.step_size": 0.1},
+        # These three were published as fine-tuning.
+        **{
+            f"{label}, 1 + 1 epochs": {"method.name": name, **fine_tuning}
+            for label, name in (("Energy-OE", "energy_oe"), ("DAL", "dal"), ("MixOE", "mixoe"))
+        },
         "Hopfield Boosting": {"method.name": "hopfield", "method.hopfield.memory": 10_000},
         **{
             f"CE, {score}": {**plain, "eval.score": score}
@@ -34,7 +41,7 @@ def get_sweep():
         "bench",
         rows,
         common=budget,
-        seeds=[0],
+        seeds=[0, 1],
         metrics=["fpr95"],
         extras=["accuracy"],
         per_set=True,

@@ -67,18 +67,19 @@ def test_two_processes_match_one_and_lose_nothing_when_killed(train, pictures, t
     def saved():
         return max(steps("*[0-9]"), default=0)
 
-    wait_for(saved, pair := start_pair(train))
-    os.killpg(pair[1].pid, signal.SIGTERM)
-    assert statuses(pair) == [143, 143] and 0 < (stopped := saved()) < 80
-    for pattern, delay in (("*tmp*", 0), ("*[0-9]", random.Random(0).uniform(0, 0.2))):
+    for pattern, after, delay in (("*tmp*", 10, 0), ("*[0-9]", 20, random.Random(0).random() / 9)):
         pair = start_pair(train)
-        wait_for(lambda: max(steps(pattern), default=0) > stopped, pair)  # noqa: B023
+        wait_for(lambda: max(steps(pattern), default=0) > after, pair)  # noqa: B023
         time.sleep(delay)
         for process in pair:
             process.kill()
         assert statuses(pair) == [-9, -9]
+    killed, pair = saved(), start_pair(train, train__checkpoint_every=1)
+    wait_for(lambda: max(steps("*tmp*"), default=0) == killed + 2 or saved() > killed + 1, pair)
+    os.killpg(pair[1].pid, signal.SIGTERM)
+    assert statuses(pair) == [143, 143] and (stopped := saved()) < killed + 20
     assert statuses(start_pair(train)) == [0, 0]
-    assert train.results()["resumed_from"] > stopped
+    assert train.results()["resumed_from"] == stopped
     assert train.weights() == train.weights(unbroken)
     assert [row["loss"] for row in train.log()] == losses[1]
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -38,13 +39,16 @@ def _uses_outliers(config: ConfigDict, method: Method) -> bool:
 
 
 def require_divisible(config: ConfigDict, method: Method, devices: int) -> None:
-    for key in ["batch_size", *["outlier_batch_size"] * _uses_outliers(config, method)]:
-        size = config.train[key]
-        require(
-            size % devices == 0,
-            f"train.{key}={size} cannot be split over {devices} devices. "
-            f"Use a multiple, such as {size + -size % devices}.",
-        )
+    keys = (
+        ["batch_size", "outlier_batch_size"] if _uses_outliers(config, method) else ["batch_size"]
+    )
+    sizes = {f"train.{key}": config.train[key] for key in keys}
+    common = math.gcd(*sizes.values())
+    require(
+        common % devices == 0,
+        f"{devices} devices cannot share {' and '.join(f'{k}={n}' for k, n in sizes.items())}. "
+        f"Use a number of devices that divides {common} or, in a new run, multiples of {devices}.",
+    )
 
 
 def data_keys(config: ConfigDict, method: Method) -> dict[str, Any]:
@@ -86,7 +90,7 @@ def _digest(model: nnx.Module) -> str:
 
 
 def build_model(
-    config: ConfigDict, method: Method, data: roles.Roles
+    config: ConfigDict, method: Method, data: roles.Roles, is_new: bool
 ) -> tuple[Classifier, Description, dict[str, str]]:
     """The model at step 0, its description, and what identifies the weights it started from."""
     keys, origins = config.model, {}
@@ -107,7 +111,10 @@ def build_model(
         origins["model.name"] = _digest(model.backbone)
     if keys.init:
         folder = RunFolder(keys.init)
-        earlier, classes = folder.load_model(), tuple(folder.load_description().class_names)
+        earlier, before = folder.load_model(), folder.load_description()
+        if is_new:
+            warm_start.require_same_network(description, before, keys.frozen)
+        classes = tuple(before.class_names)
         warm_start.continue_from(model, earlier, classes == description.class_names, keys.init)
         origins["model.init"] = _digest(earlier)
     require(

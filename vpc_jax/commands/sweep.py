@@ -152,7 +152,8 @@ def run(name: str, workdir: str, overrides: Mapping[str, str], index: int, jobs:
         if all(map(runs.results, alike)):
             continue
         label = f"{alike[0].column} {alike[0].row}, seed {alike[0].config.seed}".strip()
-        print(f"\n== {number} of {len(work)}: {label}", flush=True)
+        if meshes.is_leader():
+            print(f"\n== {number} of {len(work)}: {label}", flush=True)
         try:
             runs.complete(alike, leader)
         except (Stopped, OSError):

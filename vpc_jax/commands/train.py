@@ -1,6 +1,5 @@
 """`train`: check the input, train or resume, evaluate and report."""
 
-import copy
 import functools
 import json
 import time
@@ -19,13 +18,11 @@ from vpc_jax.data import downloads, folders, roles
 from vpc_jax.errors import require
 from vpc_jax.evaluation import fitting, protocols
 from vpc_jax.evaluation.evaluate import describe, evaluate
-from vpc_jax.models import warm_start
 from vpc_jax.run_folder import RunFolder
 from vpc_jax.training import loop
 
 
-def _require_same_run(folder: RunFolder, shaping: dict[str, Any]) -> bool:
-    """Returns whether the run has started before."""
+def _require_same_run(folder: RunFolder, shaping: dict[str, Any]) -> None:
     saved = folder.saved_identity()
     changes = [] if saved is None else identity.differences(saved, shaping)
     require(
@@ -33,7 +30,6 @@ def _require_same_run(folder: RunFolder, shaping: dict[str, Any]) -> bool:
         f"{folder} holds another run: {'; '.join(changes[:6])}. "
         "Undo that to resume it, or use another --workdir.",
     )
-    return saved is not None
 
 
 def _require_readable(data: roles.Roles) -> None:
@@ -69,18 +65,16 @@ def run(config: ConfigDict, workdir: str, config_source: bytes | None = None) ->
     assembly.require_divisible(config, method, mesh.size)
     data = assembly.open_data(config, method)
     began = time.monotonic()
-    model, description, origins = assembly.build_model(config, method, data)
+    is_new = folder.saved_identity() is None
+    model, description, origins = assembly.build_model(config, method, data, is_new)
     shaping = identity.of(config, data) | origins
-    resuming = _require_same_run(folder, shaping)
+    _require_same_run(folder, shaping)
 
     plan = _detector_plan(config, config.eval.score or method.score)
     make_scorer = assembly.scorer_maker(config, description, mesh)
     fitting.check(make_scorer(model), data, plan)
     phases = assembly.phases(config, method, data)
-    if not resuming:
-        if config.model.init:
-            earlier = RunFolder(config.model.init).load_description()
-            warm_start.require_same_network(description, earlier, config.model.frozen)
+    if is_new:
         _require_readable(data)
     if meshes.is_leader():
         print(files.encoded(roles.summary(data)).decode(), flush=True)
@@ -90,7 +84,7 @@ def run(config: ConfigDict, workdir: str, config_source: bytes | None = None) ->
     if config.eval.track:
         embed = functools.partial(assembly.embed, make_scorer(model))
         trainer.observer = analyze.tracker(
-            folder, data, embed if config.model.frozen else copy.copy
+            folder, data, embed if config.model.frozen else lambda s: s
         )
     trainer.check()
 

@@ -83,7 +83,7 @@ def _path_and_label(line: str) -> tuple[str, int | str | None]:
         return match["path"], match["label"] and int(match["label"])
     match = _NAMED_LINE.fullmatch(line)
     if match and _named_as_image(match["path"]) and not _named_as_image(line):
-        return match["path"], _class_name(match["label"])
+        return match["path"], unicodedata.normalize("NFC", match["label"])
     return line, None
 
 
@@ -116,7 +116,8 @@ def open_list(path: str, directory: str = "") -> Source:
     require(
         any(map(os.path.isfile, paths[:100])),
         f"{path}, line {entries[0][0]}: {entries[0][1]} is not in {here} or in OpenOOD's image "
-        "folders. Write one 'path label' on each line, and set data.dir to the images' root.",
+        "folders. Write 'path label' on each line, in that order and with no other column, and "
+        "set data.dir to the images' root.",
     )
     first, _, example = entries[0]
     for number, _, label in entries:

@@ -19,10 +19,16 @@ def _by_path(tree: Any) -> dict[str, Any]:
     }
 
 
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """Only `stopping` may ask JAX: hosts agree on its count, which a second asker upsets."""
+        return False
+
+
 class Checkpoints:
     def __init__(self, directory: files.Path, keep: int) -> None:
         options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(directory, options=options)
+        self._manager = _Manager(directory, options=options)
 
     def latest(self) -> int:
         return self._manager.latest_step() or 0

@@ -32,6 +32,8 @@ class Logs:
         self._board = tensorboardX.SummaryWriter(self._staging.name, purge_step=start + 1)
         overview = parameter_overview.get_parameter_overview(params, include_stats=False)
         self._board.add_text("parameters", f"```\n{overview}\n```", start + 1)
+        if start and mesh.is_leader():
+            print(f"Resuming from step {start:,}.", flush=True)
         self._bar = progress.bar("train", total, "step", done=start, delay=0)
         self._images, self._recorded = 0, time.monotonic()  # Since the last row, and its time.
         self._in_flight: collections.deque[Any] = collections.deque()
@@ -82,9 +84,12 @@ class Logs:
 
 
 @contextlib.contextmanager
-def profiling(folder: RunFolder, start: int, steps: int) -> Iterator[Callable[[int, Any], None]]:
-    """Yields a function to call with each finished step and its outputs. It traces `steps`."""
-    first = start + _STEPS_BEFORE_PROFILE
+def profiling(folder: RunFolder, left: range, steps: int) -> Iterator[Callable[[int, Any], None]]:
+    """Yields a function to call with each finished step and its outputs. It traces `steps`.
+
+    `left` are the steps still to do. The first is never traced, since it compiles.
+    """
+    first = left.start + max(1, min(_STEPS_BEFORE_PROFILE, len(left) - steps))
     with contextlib.ExitStack() as trace:
 
         def after(step: int, outputs: Any) -> None:

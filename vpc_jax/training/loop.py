@@ -103,7 +103,9 @@ class Trainer:
             logs = Logs(folder, start, total, nnx.to_pure_dict(self._first.params))
             stack.callback(logs.close)
             stop_signal = stack.enter_context(stopping.watch())
-            profile = stack.enter_context(profiling(folder, start, cadence.profile_steps))
+            profile = stack.enter_context(
+                profiling(folder, range(start, total), cadence.profile_steps)
+            )
             began -= seconds
             if not start:
                 self._observe(state, 0)
