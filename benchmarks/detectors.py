@@ -74,7 +74,6 @@ def theirs(build, head, z, y, queries):
 
 
 def ours(name, weights, bias, z, y, queries):
-    jax.clear_caches()
     return detectors.fit(name, z, y, weights=weights, bias=bias, **SETTINGS.get(name, {}))(queries)
 
 
@@ -100,23 +99,24 @@ def made_up(count, classes):
 
 
 def after_a_pause(work):
-    """The better of up to three calls, each once the other side's threads have stopped spinning."""
+    """The best of up to nine cold calls, each after the other side's threads have gone idle."""
     times = []
-    while len(times) < 3 and sum(times) < 2:
+    while len(times) < 9 and sum(times) < 8:
+        jax.clear_caches()
         time.sleep(0.2)
         times.append(timed(work)[0])
     return min(times)
 
 
 def speed():
-    heading("detector", "classes", "ours, s", "peer, s", "our lead")
+    heading("detector", "classes", "ours, ms", "peer, ms", "our lead")
     for classes in (100, 1000):
         weights, bias, *arrays = made_up(50_000, classes)
         for name, build in peer_suite(torch.nn.Identity(), head := linear(weights, bias)).items():
             if (name == "mahalanobis") == (classes == 1000):
                 own = after_a_pause(lambda: ours(name, weights, bias, *arrays))  # noqa: B023
                 peer = after_a_pause(lambda: theirs(build, head, *arrays))  # noqa: B023
-                row(name, classes, f"{own:.3f}", f"{peer:.3f}", f"{peer / own:.1f}")
+                row(name, classes, f"{1000 * own:.1f}", f"{1000 * peer:.1f}", f"{peer / own:.2f}")
 
 
 def growth():
@@ -124,9 +124,10 @@ def growth():
     for count in (50_000, 500_000):
         arrays = made_up(count, 100)
         for name in ("mahalanobis", "vim", "knn"):
+            jax.clear_caches()
             tracemalloc.start()
             seconds, _ = timed(lambda: ours(name, *arrays))  # noqa: B023
-            row(name, count, f"{seconds:.1f}", f"{tracemalloc.get_traced_memory()[1] / 1e6:.0f}")
+            row(name, count, f"{seconds:.2f}", f"{tracemalloc.get_traced_memory()[1] / 1e6:.0f}")
             tracemalloc.stop()
 
 

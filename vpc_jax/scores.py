@@ -33,12 +33,24 @@ def namespace(x: Any) -> Any:
     return jnp if isinstance(x, Array) else np
 
 
-def _shifted(logits: ArrayLike) -> tuple[Any, Any, Any]:
-    """The array library, the largest logit, and exp(f − that)."""
+def _largest(f: Any) -> Any:
+    """(..., K) → (..., 1). Over short rows, NumPy's argmax is four times as fast as its max."""
+    if isinstance(f, Array):
+        return f.max(-1, keepdims=True)
+    return np.take_along_axis(f, f.argmax(-1, keepdims=True), -1)
+
+
+def _floats(logits: ArrayLike) -> tuple[Any, Any]:
     xp = namespace(logits)
-    f = xp.asarray(logits, "float32")
-    top = f.max(-1, keepdims=True)
-    return xp, top[..., 0], xp.exp(f - top)
+    return xp, xp.asarray(logits, "float32")
+
+
+def _replaced(x: Any, index: Any, value: Any) -> Any:
+    """x (..., K) with `value` at `index` (..., 1). A NumPy array is changed in place."""
+    if isinstance(x, Array):
+        return jnp.put_along_axis(x, index, value, -1, inplace=False)
+    np.put_along_axis(x, index, value, -1)
+    return x
 
 
 def msp(logits: ArrayLike) -> Array:
@@ -46,33 +58,33 @@ def msp(logits: ArrayLike) -> Array:
 
     This ranks as −p does, but has no ties where float32 rounds p to 1. p = sigmoid(−score).
     """
-    xp = namespace(logits)
-    f = xp.asarray(logits, "float32")
-    winner = f.argmax(-1)[..., None]
-    others = xp.where(xp.arange(f.shape[-1], dtype="int32") == winner.astype("int32"), -xp.inf, f)
-    return -energy(others) - xp.take_along_axis(f, winner, -1)[..., 0]
+    xp, f = _floats(logits)
+    winner = f.argmax(-1, keepdims=True)
+    return -energy(_replaced(f.copy(), winner, -np.inf)) - xp.take_along_axis(f, winner, -1)[..., 0]
 
 
 def max_logit(logits: ArrayLike) -> Array:
     """−max f."""
-    return -namespace(logits).asarray(logits, "float32").max(-1)
+    return -_largest(_floats(logits)[1])[..., 0]
 
 
 def energy(logits: ArrayLike, temperature: float = 1.0) -> Array:
     """−T·logsumexp(f/T)."""
-    xp, top, exp = _shifted(logits if temperature == 1 else logits / temperature)
-    return -temperature * (top + xp.log(exp.sum(-1)))
+    xp, f = _floats(logits if temperature == 1 else logits / temperature)
+    top = _largest(f)
+    return -temperature * (top[..., 0] + xp.log(xp.exp(f - top).sum(-1)))
 
 
 def gen(logits: ArrayLike, gamma: float = 0.1, top: int = 100) -> Array:
     """Generalised entropy: Σ p^γ·(1 − p)^γ over the `top` largest probabilities."""
-    xp = namespace(logits)
-    ascending = xp.sort(xp.asarray(logits, "float32"), axis=-1)
-    _, _, exp = _shifted(ascending)
-    rest = exp[..., :-1].sum(-1, keepdims=True)  # 1 − p of the winner, free of cancellation.
-    p, q = exp[..., -top:], 1 + rest - exp[..., -top:]
-    q = xp.concatenate([q[..., :-1], rest], axis=-1)
-    return ((p * q / (1 + rest) ** 2) ** gamma).sum(-1)
+    xp, f = _floats(logits)
+    winner = f.argmax(-1, keepdims=True)
+    odds = _replaced(xp.exp(f - xp.take_along_axis(f, winner, -1)), winner, 0)
+    rest = odds.sum(-1, keepdims=True)  # The winner's 1 − p, in its p, free of cancellation.
+    products = _replaced(odds * (1 + rest - odds), winner, rest)  # They rank as p does.
+    if top < f.shape[-1]:
+        products = xp.sort(products, axis=-1)[..., -top:]
+    return (products**gamma).sum(-1) / (1 + rest[..., 0]) ** (2 * gamma)
 
 
 def l2(logits: ArrayLike) -> Array:

@@ -114,7 +114,13 @@ def test_vim_follows_its_dimension_and_refuses_one_that_leaves_nothing():
         detectors.fit_on("vim", data, dim=D)
 
 
-@given(st.sampled_from([1, 7, 60]), st.sampled_from([70, 2999]))
+@given(st.floats(0.01, 100), st.integers(1, 3000))
+def test_reacts_percentile_is_exact_among_many_ties(percentile, count):
+    found = detectors.fit("react", Z[:count], weights=W, percentile=percentile).state["ceiling"]
+    assert found == np.sort(Z[:count], axis=None)[round(percentile / 100 * (count * D - 1))]
+
+
+@given(st.sampled_from([1, 7, 60]), st.sampled_from([70, 2050, 2999]))
 def test_chunked_knn_equals_brute_force(k, count):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(neighbours, "_PIECE", 1000)
@@ -140,6 +146,7 @@ def test_a_fit_takes_no_more_memory_for_more_data(name):
     [
         (lambda: detectors.fit("knn", Z * np.nan), "NaN"),
         (lambda: detectors.fit("knn", Z)(Q + np.inf), "NaN"),
+        (lambda: detectors.fit("max_logit", weights=W)(np.where(Q > 5, -np.inf, Q)), "NaN"),
         (lambda: detectors.fit("knn", Z)(Q[:, 1:]), "columns"),
         (lambda: detectors.fit("knn", Z, K=3), "setting of knn"),
         (lambda: detectors.fit("mahalanobis", Z), "labels"),

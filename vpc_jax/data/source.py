@@ -1,26 +1,19 @@
 """A set of images with random access, wherever they are stored."""
 
 import dataclasses
-import functools
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from vpc_jax import threads
 from vpc_jax.data import arrays, images, views
 from vpc_jax.errors import UserError, require
 
 _FINGERPRINT_ROWS = 256
-
-
-@functools.cache
-def _threads() -> ThreadPoolExecutor:
-    """Pillow decodes and resizes without the interpreter's lock."""
-    return ThreadPoolExecutor(min(16, os.cpu_count() or 1))
 
 
 class Records:
@@ -167,7 +160,7 @@ class Source:
             except images.Unreadable as cause:
                 causes[int(indices[slot])] = str(cause)
 
-        list((_threads().map if threaded and len(indices) > 1 else map)(fill, range(len(indices))))
+        threads.each(fill, range(len(indices)), threaded)
         if failures is None:
             self.refuse(causes)
         return pixels, labels

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from vpc_jax import mesh as meshes
-from vpc_jax.detectors.training_set import finite
+from vpc_jax.detectors.training_set import finite, matrix
 from vpc_jax.errors import require
 
 State = dict[str, Any]  # Arrays and plain numbers.
@@ -84,9 +84,13 @@ class Detector:
         return score
 
     def _chunk(self, z: Any, f: Any) -> np.ndarray:
-        if "f" in self.kind.reads and f is None:
-            f = z @ self.state["weights"] + self.state["bias"]
-        with np.errstate(over="ignore", invalid="ignore"):  # The scores are checked instead.
+        with np.errstate(over="ignore", invalid="ignore"):  # What comes out is checked instead.
+            if "f" in self.kind.reads and f is None:
+                f = z @ self.state["weights"]
+                f += self.state["bias"]
+                finite("features", f)  # Fewer numbers, and any NaN or infinity of z shows in them.
+            elif z is not None:
+                finite("features", z)
             if self.kind.compiled:
                 return self._on_devices(z, f)
             return self.kind.score(self.state, z, f)
@@ -98,7 +102,7 @@ class Detector:
         z = None
         if "z" in reads or f is None:
             require(features is not None, f"{self.name} needs features.")
-            z = finite("features", features)
+            z = matrix("features", features)
             require(dim in (None, z.shape[1]), f"Features have {z.shape[1]} columns, not {dim}.")
             require(
                 f is not None or "f" not in reads or "weights" in self.state,

@@ -74,9 +74,9 @@ def _fit_vim(data: TrainingSet, dim: int = 0) -> State:
         "origin": np.float32(origin),
         "residual": np.float32(np.linalg.eigh(moment)[1][:, :-dim]),
     }
-    chunks = np.array_split(data.sample(), 1 + len(data.sample()) // 2048)
-    length = np.concatenate([_residual(state, z) for z in chunks]).mean()
-    return {**state, "alpha": float(data.sample("top").mean() / max(length, _TINY))}
+    length = np.concatenate([_residual(state, z) for z in data.sample_in_parts()]).mean()
+    top = np.concatenate(data.sample_in_parts("top")).mean()
+    return {**state, "alpha": float(top / max(length, _TINY))}
 
 
 def _vim(state: State, z: Any, f: Any) -> Any:

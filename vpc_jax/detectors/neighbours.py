@@ -27,23 +27,28 @@ def _bank(rows: np.ndarray, k: int) -> State:
     return {"bank": padded.reshape(pieces, -1, rows.shape[1]), "count": len(rows), "k": k}
 
 
-def _largest(products: Array, k: int) -> Array:
-    """The k largest of each row. They lie in the k groups with the largest maxima."""
-    n, m = products.shape
-    if m > 2 * k * _GROUP:
-        groups = products.reshape(n, _GROUP, m // _GROUP)
-        best = lax.top_k(groups.max(1), k)[1]
-        products = jnp.take_along_axis(groups, best[:, None], 2).reshape(n, _GROUP * k)
-    return lax.top_k(products, k)[0]
+def _largest(products: Array, k: int, real: Any, filling: int) -> Array:
+    """The k largest among the first `real` entries of each row, which at most `filling` follow.
+
+    They lie in the k groups with the largest maxima, apart from groups that hold filling.
+    """
+    (n, m), wanted = products.shape, k + -(-filling // _GROUP)
+    columns = jnp.arange(m)
+    if m > 2 * wanted * _GROUP:
+        groups = products.reshape(n, m // _GROUP, _GROUP)
+        best = lax.top_k(groups.max(2), wanted)[1][..., None]
+        products = jnp.take_along_axis(groups, best, 1).reshape(n, -1)
+        columns = (_GROUP * best + jnp.arange(_GROUP)).reshape(n, -1)
+    return lax.top_k(jnp.where(columns < real, products, -jnp.inf), k)[0]
 
 
 def top_products(state: State, z: Array) -> Array:
     """The k largest inner products of ẑ with the bank, exactly: (n, d) → (n, k), descending."""
-    unit, (pieces, m, _), k = geometry.normalise(z), state["bank"].shape, state["k"]
+    unit, (pieces, m, _) = geometry.normalise(z), state["bank"].shape
+    k, count = state["k"], state["count"]
 
     def search(piece: Array, start: Any) -> Array:
-        real = start + jnp.arange(m) < state["count"]
-        return _largest(jnp.where(real, unit @ piece.T, -jnp.inf), k)
+        return _largest(unit @ piece.T, k, count - start, pieces * m - count)
 
     if pieces == 1:
         return search(state["bank"][0], 0)

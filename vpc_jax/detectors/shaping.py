@@ -1,6 +1,7 @@
 """ReAct, ASH and SCALE: the energy of the logits of a reshaped feature z."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,32 @@ def _energy(state: State, z: Any) -> Any:
     return scores.energy(z @ state["weights"] + state["bias"])
 
 
+def _order_statistic(parts: list[np.ndarray], rank: int) -> float:
+    """The value at `rank` among all parts' values, ascending, exactly.
+
+    A sample brackets it, and only what lies inside is sorted. np.partition on all of them takes
+    seconds where many are equal, as a ReLU's zeros are.
+    """
+    count, rng = sum(map(len, parts)), np.random.default_rng(0)
+    sample = np.sort(np.concatenate([rng.choice(x, 1 + len(x) // 256) for x in parts]))
+    middle, margin = len(sample) * rank // count, 2 * math.isqrt(len(sample))
+    for ends in (sample.take([middle - margin, middle + margin], mode="clip"), (-np.inf, np.inf)):
+        below, inside = 0, []
+        for x in parts:
+            above = x >= ends[0]
+            below += len(x) - int(np.count_nonzero(above))
+            inside.append(x[above & (x <= ends[1])])
+        if 0 <= rank - below < sum(map(len, inside)):
+            break
+    return float(np.sort(np.concatenate(inside))[rank - below])
+
+
 def _fit_react(data: TrainingSet, percentile: float = 90.0) -> State:
     """Clips at that percentile of all training activations."""
     require(0 < percentile <= 100, "react needs a percentile above 0 and at most 100.")
-    values = data.sample().ravel()
-    rank = round(percentile / 100 * (len(values) - 1))
-    return {"ceiling": float(np.partition(values, rank)[rank])}
+    parts = [part.ravel() for part in data.sample_in_parts()]
+    rank = round(percentile / 100 * (sum(map(len, parts)) - 1))
+    return {"ceiling": _order_statistic(parts, rank)}
 
 
 def _react(state: State, z: Any, f: Any) -> Any:

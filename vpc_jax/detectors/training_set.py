@@ -9,14 +9,20 @@ import scipy.sparse
 from vpc_jax import scores
 from vpc_jax.errors import require
 
+_PART = 1024  # Rows that stay in the processor's cache.
 
-def finite(name: str, x: Any) -> np.ndarray:
+
+def matrix(name: str, x: Any) -> np.ndarray:
     """Any framework's (n, d) array as float32."""
     x = np.asarray(x, np.float32)
     require(x.ndim == 2 and x.size, f"The {name} must have shape (n, d), not {x.shape}.")
-    # Such a sum is finite only if each entry is, and takes a fraction of the time.
-    total = x @ np.full(x.shape[1], 1 / x.shape[1], np.float32)
-    require(np.isfinite(total).all(), f"The {name} hold NaN or infinity. Check the model.")
+    return x
+
+
+def finite(name: str, x: Any) -> np.ndarray:
+    """A `matrix` without NaN or infinity."""
+    x = matrix(name, x)
+    require(np.isfinite(x).all(), f"The {name} hold NaN or infinity. Check the model.")
     return x
 
 
@@ -25,7 +31,7 @@ class TrainingSet:
 
     "mean"     the mean feature
     "classes"  each class's mean
-    "scatter"  second moments, in float64
+    "scatter"  second moments
     "sample"   at most `sample_size` features, drawn uniformly
     "logits"   the largest logit and the logsumexp of each of those
     "sign"     `lowest`, which is below 0 if any feature is
@@ -47,9 +53,11 @@ class TrainingSet:
         self._rng = np.random.default_rng(0)
 
     def add(self, features: Any, labels: Any = None, logits: Any = None) -> None:
-        z = finite("features", features)
+        z = matrix("features", features)
+        with np.errstate(invalid="ignore"):  # The mean is finite only if each entry is.
+            (mean,) = finite("features", np.full((1, len(z)), 1 / len(z), np.float32) @ z)
         if not self.count:
-            self.dim, self._origin = z.shape[1], z.mean(0)  # Moments about it lose no digits.
+            self.dim, self._origin = z.shape[1], mean  # Moments about it lose no digits.
             self._sum, self._sums = np.zeros(self.dim), np.zeros((0, self.dim))
             self._scatter: Any = 0.0
         require(z.shape[1] == self.dim, f"Features have {z.shape[1]} columns, not {self.dim}.")
@@ -57,11 +65,12 @@ class TrainingSet:
         if "sign" in self.needs:
             self.lowest = min(self.lowest, z.min())
         if "scatter" in self.needs or "classes" in self.needs:
-            centred = np.subtract(z, self._origin, dtype=np.float64)
-            self._sum += centred.sum(0)
-            self._scatter += centred.T @ centred if "scatter" in self.needs else 0
+            # Only whitening looks at the smallest eigenvalues, which float32 would blur.
+            centred = np.subtract(z, self._origin, dtype="d" if "classes" in self.needs else "f")
+            self._sum += centred.sum(0, dtype=float)
+            self._scatter += np.float64(centred.T @ centred) if "scatter" in self.needs else 0
         elif "mean" in self.needs:
-            self._sum += np.ones(len(z), np.float32) @ z - len(z) * self._origin.astype(float)
+            self._sum += len(z) * (mean.astype(float) - self._origin)
         if labels is not None:
             labels = self._count(labels, len(z))
         if "classes" in self.needs:
@@ -109,6 +118,13 @@ class TrainingSet:
     def sample(self, column: str = "features") -> np.ndarray:
         self._prune()
         return self._parts[0][column]
+
+    def sample_in_parts(self, column: str = "features") -> list[np.ndarray]:
+        """The same rows, without the copy that joins them."""
+        if sum(len(part["key"]) for part in self._parts) > self.sample_size:
+            self._prune()
+        parts = (part[column] for part in self._parts)
+        return [x[start : start + _PART] for x in parts for start in range(0, len(x), _PART)]
 
     @property
     def num_classes(self) -> int:

@@ -74,7 +74,8 @@ def _gather(scorer: Scorer, data: Roles, names: Sequence[str], bank_size: int) -
         gathered.held_out_logits = scorer(data.val.sample(_HELD_OUT), True)["logits"]
     if set(gathered.needs) - {"head", "held_out"}:
         for batch in scorer.watched("fit detectors on", data.train):
-            gathered.add(batch["features"], batch["truth"], batch["logits"])
+            with scorer.between_batches():
+                gathered.add(batch["features"], batch["truth"], batch["logits"])
     return gathered
 
 

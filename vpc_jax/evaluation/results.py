@@ -3,12 +3,11 @@
 import importlib.metadata
 import platform
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from vpc_jax import metrics
+from vpc_jax import metrics, threads
 from vpc_jax.evaluation import calibration
 from vpc_jax.evaluation.scorer import NOT_SCORES
 
@@ -38,8 +37,7 @@ def intervals(inliers: Columns, ood: Columns, resamples: int) -> dict[str, dict[
         }
 
     names = [score for score in inliers if score not in NOT_SCORES and resamples]
-    with ThreadPoolExecutor() as threads:  # NumPy sorts and searches without the lock.
-        return dict(zip(names, threads.map(of, names), strict=True))
+    return dict(zip(names, threads.each(of, names), strict=True))
 
 
 def detection(inliers: Columns, sets: Mapping[str, Columns]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """One pass over a set of images, giving every score of each."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -15,7 +16,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from vpc_jax import mesh as meshes
-from vpc_jax import progress
+from vpc_jax import progress, threads
 from vpc_jax.data.source import Source
 from vpc_jax.data.views import View
 from vpc_jax.detectors import Detector, odin
@@ -134,9 +135,14 @@ class Scorer:
                 all(np.isfinite(values).all() for values in columns.values()),
                 f"The model's outputs on {source.name} are not finite. Its weights are unusable.",
             )
-            for name, detector in self.detectors.items():
-                columns[name] = detector(columns["features"], columns["logits"])
+            with self.between_batches():
+                for name, detector in self.detectors.items():
+                    columns[name] = detector(columns["features"], columns["logits"])
             yield columns
+
+    def between_batches(self) -> Any:
+        """A context for arithmetic on the host while the next batch runs."""
+        return threads.one_for_blas() if self._on_cpu else contextlib.nullcontext()
 
     def watched(self, doing: str, source: Source) -> Iterator[Columns]:
         """`stream` under a progress bar."""
