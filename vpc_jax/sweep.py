@@ -50,4 +50,6 @@ class Sweep:
             for row, down in self.rows.items():
                 own = self.exceptions.get((column, row), {})
                 keys = {"config": self.config, **self.common, **across, **down, **own}
+                if "method_from" in down and "method.name" not in down:
+                    keys.pop("method.name", None)  # The row's method beats a common one.
                 yield str(column), str(row), keys

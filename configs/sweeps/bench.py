@@ -11,6 +11,7 @@ from vpc_jax.sweep import Sweep
 
 def get_sweep():
     plain = {"method.name": "ce", "eval.detectors": "auto"}
+    hopfield = {"method.name": "hopfield", "method.hopfield.memory": 10_000}
     fine_tuning = {"train.pretrain_epochs": 1, "train.epochs": 1, "train.learning_rate": 0.02}
     rows = {
         **paper.METHODS,
@@ -22,7 +23,8 @@ def get_sweep():
             f"{label}, 1 + 1 epochs": {"method.name": name, **fine_tuning}
             for label, name in (("Energy-OE", "energy_oe"), ("DAL", "dal"), ("MixOE", "mixoe"))
         },
-        "Hopfield Boosting": {"method.name": "hopfield", "method.hopfield.memory": 10_000},
+        "Hopfield Boosting": hopfield,
+        "Hopfield Boosting, weight 50": {**hopfield, "method.hopfield.weight": 50.0},
         **{
             f"CE, {score}": {**plain, "eval.score": score}
             for score in ("msp", "energy", "knn", "mahalanobis", "vim")

@@ -37,11 +37,18 @@ def _of_model(
 
 
 def tracker(
-    folder: RunFolder, data: roles.Roles, prepare: Callable[[Source], Source]
+    folder: RunFolder, data: roles.Roles, frozen: Scorer | None
 ) -> Callable[[int, Scorer], None]:
-    """Records the three populations on a sample of each test set. Nothing is chosen by them."""
-    test = prepare(data.test.sample(_TRACKED_IMAGES))
-    ood = {name: prepare(source.sample(_TRACKED_IMAGES)) for name, source in data.ood.items()}
+    """Records the three populations on a sample of each test set. Nothing is chosen by them.
+
+    A `frozen` backbone embeds the samples once, since training holds only the head.
+    """
+
+    def sample(source: Source) -> Source:
+        chosen = source.sample(_TRACKED_IMAGES)
+        return frozen.embed(chosen) if frozen else chosen
+
+    test, ood = sample(data.test), {name: sample(source) for name, source in data.ood.items()}
 
     def track(step: int, scorer: Scorer) -> None:
         try:

@@ -39,10 +39,9 @@ def _uses_outliers(config: ConfigDict, method: Method) -> bool:
 
 
 def require_divisible(config: ConfigDict, method: Method, devices: int) -> None:
-    keys = (
-        ["batch_size", "outlier_batch_size"] if _uses_outliers(config, method) else ["batch_size"]
-    )
-    sizes = {f"train.{key}": config.train[key] for key in keys}
+    sizes = {"train.batch_size": config.train.batch_size}
+    if _uses_outliers(config, method):
+        sizes["train.outlier_batch_size"] = config.train.outlier_batch_size
     common = math.gcd(*sizes.values())
     require(
         common % devices == 0,
@@ -155,19 +154,13 @@ def phases(config: ConfigDict, method: Method, data: roles.Roles) -> list[plan.P
     )
 
 
-def embed(scorer: Scorer, source: Source) -> Source:
-    """The source with its features, which then stand in for its images."""
-    columns = scorer.columns("embed", source, ["features", "truth"])
-    return dataclasses.replace(source, features=(columns["features"], columns["truth"]))
-
-
 def embedded(data: roles.Roles, scorer: Scorer) -> roles.Roles:
     """Gives the sets that training reads their features, so that each is embedded once."""
-    val = data.val and embed(scorer, data.val)
+    val = data.val and scorer.embed(data.val)
     test = val if val and data.test is data.val else data.test
-    outliers = data.outliers and embed(scorer, data.outliers)
+    outliers = data.outliers and scorer.embed(data.outliers)
     return dataclasses.replace(
-        data, train=embed(scorer, data.train), outliers=outliers, val=val, test=test
+        data, train=scorer.embed(data.train), outliers=outliers, val=val, test=test
     )
 
 

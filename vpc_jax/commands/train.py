@@ -1,6 +1,5 @@
 """`train`: check the input, train or resume, evaluate and report."""
 
-import functools
 import json
 import time
 from typing import Any
@@ -82,10 +81,8 @@ def run(config: ConfigDict, workdir: str, config_source: bytes | None = None) ->
         data = assembly.embedded(data, make_scorer(model))
     trainer = assembly.build_trainer(config, method, data, model, phases, make_scorer, mesh)
     if config.eval.track:
-        embed = functools.partial(assembly.embed, make_scorer(model))
-        trainer.observer = analyze.tracker(
-            folder, data, embed if config.model.frozen else lambda s: s
-        )
+        frozen = make_scorer(model) if config.model.frozen else None
+        trainer.observer = analyze.tracker(folder, data, frozen)
     trainer.check()
 
     multihost_utils.sync_global_devices("checked")

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -81,6 +81,17 @@ def _skip_fine_detail(image: Image.Image, side: float) -> None:
         image.draft(None, (image.width // factor, image.height // factor))
 
 
+@contextlib.contextmanager
+def _opened(picture: Picture) -> Iterator[Image.Image]:
+    if isinstance(picture, np.ndarray):
+        yield Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
+    elif isinstance(picture, Image.Image):
+        yield picture
+    else:
+        with open(picture, "rb") if isinstance(picture, str) else io.BytesIO(picture) as file:
+            yield Image.open(file, formats=FORMATS)
+
+
 def decode(
     picture: Picture,
     side: float = math.inf,
@@ -92,14 +103,7 @@ def decode(
     profile, which is slow to apply.
     """
     try:
-        with contextlib.ExitStack() as stack:
-            if isinstance(picture, np.ndarray):
-                image = Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
-            elif isinstance(picture, Image.Image):
-                image = picture
-            else:
-                file = picture if isinstance(picture, str) else io.BytesIO(picture)
-                image = stack.enter_context(Image.open(file, formats=FORMATS))
+        with _opened(picture) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             _skip_fine_detail(image, side)

@@ -156,6 +156,11 @@ class Scorer:
         batches = self.but(detectors={}, odin=None).watched(doing, source)
         return joined([{name: batch[name] for name in names} for batch in batches])
 
+    def embed(self, source: Source) -> Source:
+        """The source with its features, which then stand in for its images."""
+        columns = self.columns("embed", source, ["features", "truth"])
+        return dataclasses.replace(source, features=(columns["features"], columns["truth"]))
+
     def __call__(self, source: Source, with_features: bool = False) -> Columns:
         """The whole of `stream`, without `features` and `logits` unless they are asked for."""
         return joined([b if with_features else vectors(b) for b in self.stream(source)])
