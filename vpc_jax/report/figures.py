@@ -18,7 +18,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
-    "legend.edgecolor": "none",
+    "legend.edgecolor": "0.85",  # Or a marker in the legend passes for a point.
     "legend.fontsize": 9,
 }
 Lines = Mapping[str, tuple[Any, Any]]

@@ -17,13 +17,13 @@ _TERMS = (
 
 def answer(found: Found) -> str:
     modes = found["id_in"]["mode"], found["id_out"]["mode"]
-    text = "ID-in logits peak at {:.2f}, and ID-out at {:.2f}.".format(*modes)
+    text = "ID-in logits peak at {:z.2f}, and ID-out at {:z.2f}.".format(*modes)
     if not found["ood"]:
         return text
     overlap, name = max((found["overlaps"][f"id_in/ood_{name}"], name) for name in found["ood"])
     hardest = found["ood"][name]
     return (
-        f"{text} The OOD set that overlaps ID-in most is {name}: it peaks at {hardest['mode']:.2f} "
+        f"{text} The OOD set that overlaps ID-in most is {name}: it peaks at {hardest['mode']:z.2f} "
         f"and shares {overlap:.1%} of its density. Its logit vectors lie "
         f"{hardest['distance']['mean']:.1f} from the origin, and ID's "
         f"{found['id_distance']['mean']:.1f}."
@@ -42,7 +42,7 @@ def _densities(curves: Mapping[str, Any], x_label: str, to_peak: bool = False) -
 def _table(found: Found) -> str:
     def row(name: str, population: Found, *rest: float | None) -> list[str]:
         values = [*(population[key] for key in ("mode", "mean", "std")), *rest]
-        return [name, *("" if value is None else f"{value:.3f}" for value in values)]
+        return [name, *("" if value is None else f"{value:z.3f}" for value in values)]
 
     overlaps = found["overlaps"]
     rows = [
@@ -60,8 +60,8 @@ def _cells(found: Found, populations: Found) -> Iterator[str]:
     names, k = found.get("class_names") or range(found["classes"]), found["classes"]
     yield html.tag("h2", "Class by class")
     yield html.note(
-        f"Each class's mean logit vector has a cosine of {found['axis_alignment']['mean']:.3f} "
-        f"with its own axis, on average. One that sums to 0 can reach {(1 - 1 / k) ** 0.5:.3f}."
+        f"Each class's mean logit vector has a cosine of {found['axis_alignment']['mean']:z.3f} "
+        f"with its own axis, on average. One that sums to 0 can reach {(1 - 1 / k) ** 0.5:z.3f}."
     )
     modes = {name: (range(k), p["cells"]["mode"]) for name, p in populations.items()}
     cosines = {"ID": (range(k), found["axis_alignment"]["classes"])}
@@ -120,7 +120,7 @@ def render(title: str, found: Found) -> str:
         html.grid(_densities(curves, "logit") for curves in with_each or [known]),
         _table(found),
         html.note(
-            f"{_TERMS} Softmax ignores a common shift; the mean ID logit is {found['offset']:.2f}."
+            f"{_TERMS} Softmax ignores a common shift; the mean ID logit is {found['offset']:z.2f}."
         ),
         *_cells(found, populations | dict(list(sets.items())[:1])),
         *(_tracking(found["tracking"]) if found.get("tracking") else ()),
