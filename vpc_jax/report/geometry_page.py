@@ -23,8 +23,8 @@ def answer(found: Found) -> str:
     overlap, name = max((found["overlaps"][f"id_in/ood_{name}"], name) for name in found["ood"])
     hardest = found["ood"][name]
     return (
-        f"{text} The OOD set that overlaps ID-in most is {name}: it peaks at {hardest['mode']:z.2f} "
-        f"and shares {overlap:.1%} of its density. Its logit vectors lie "
+        f"{text} The OOD set that overlaps ID-in most is {name}: it peaks at "
+        f"{hardest['mode']:z.2f} and shares {overlap:.1%} of its density. Its logit vectors lie "
         f"{hardest['distance']['mean']:.1f} from the origin, and ID's "
         f"{found['id_distance']['mean']:.1f}."
     )
