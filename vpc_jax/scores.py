@@ -48,7 +48,7 @@ def _floats(logits: ArrayLike) -> tuple[Any, Any]:
 def _replaced(x: Any, index: Any, value: Any) -> Any:
     """x (..., K) with `value` at `index` (..., 1). A NumPy array is changed in place."""
     if isinstance(x, Array):
-        return jnp.put_along_axis(x, index, value, -1, inplace=False)
+        return jnp.where(jnp.arange(x.shape[-1]) == index, value, x)
     np.put_along_axis(x, index, value, -1)
     return x
 

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -97,6 +98,13 @@ def test_scores_match_float64_also_streamed_saved_and_traced(name, tmp_path):
     for scores in (fitted(Q), fitted(Q, F), detectors.load(tmp_path / "d")["x"](Q), traced):
         assert_allclose(scores, expected, rtol=1e-3, atol=1e-3 * expected.std())
     assert np.isfinite(fitted(np.zeros((1, D)))).all()
+
+
+@pytest.mark.parametrize("name, settings", [*((n, {}) for n in CASES), ("knn", {"k": 3})])
+def test_scores_trace_for_a_free_batch_size_as_export_needs(name, settings):
+    (n,), fitted = jax.export.symbolic_shape("n"), detectors.fit(name, Z, Y, weights=W, **settings)
+    z, f = (jax.ShapeDtypeStruct((n, width), np.float32) for width in (D, K))
+    assert jax.export.export(jax.jit(fitted.traced))(z, f).out_avals[0].shape == (n,)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1e3, np.logspace(-3, 3, D)])

@@ -14,6 +14,7 @@ try:
 except ImportError:  # It has no wheel for Linux on ARM.
     simd = None
 
+_SMALL = 128  # Pixels a side, up to which Pillow is quick enough.
 Box = Sequence[Any]  # Left, top, right and bottom.
 
 
@@ -45,7 +46,7 @@ def _resized(image: Image.Image, size: int, box: Box, quick: bool = False) -> Im
     """Bilinear and antialiased, as in torchvision. `quick` may round up to two levels apart."""
     corners = (min(float(x), 1) * side for x, side in zip(box, 2 * image.size, strict=True))
     left, top, right, bottom = corners
-    if not (quick and simd and image.mode == "RGB"):
+    if not (quick and simd and image.mode == "RGB" and max(size, *image.size) > _SMALL):
         return image.resize((size, size), Image.Resampling.BILINEAR, (left, top, right, bottom))
     bilinear = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
     options = simd.ResizeOptions(
