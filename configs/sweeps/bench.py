@@ -2,7 +2,7 @@
 
     python -m vpc_jax.main sweep --config=configs/sweeps/bench.py --config.data.dir=DATA
 
-About 40 minutes on 2 CPU cores (an estimate). It has not been run.
+About 50 minutes a seed on 2 CPU cores (an estimate). docs/sweeps.md has the table.
 """
 
 from vpc_jax import paper
