@@ -81,7 +81,7 @@ class RunFolder:
         if self.config.exists():
             identity = self.read(self.config)["identity"]
             stepped = (
-                self.load_metrics() or self.weights.exists() or any(self.checkpoints.glob("*"))
+                self.weights.exists() or any(self.checkpoints.glob("*")) or self.load_metrics()
             )
             return identity if stepped else None
         require(

@@ -135,8 +135,8 @@ class Scorer:
                 all(np.isfinite(values).all() for values in columns.values()),
                 f"The model's outputs on {source.name} are not finite. Its weights are unusable.",
             )
-            with self.between_batches():
-                for name, detector in self.detectors.items():
+            for name, detector in self.detectors.items():
+                with self.between_batches():
                     columns[name] = detector(columns["features"], columns["logits"])
             yield columns
 
