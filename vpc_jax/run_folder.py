@@ -94,6 +94,9 @@ class RunFolder:
         )
         return None
 
+    def load_config_source(self) -> bytes:
+        return self.config_source.read_bytes() if self.config_source.exists() else b""
+
     def save_model(self, model: classifier.Classifier, description: classifier.Description) -> None:
         files.write(self.weights, classifier.weights_to_bytes(model))
         self.write(self.description, {"model": dataclasses.asdict(description)})

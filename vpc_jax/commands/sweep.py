@@ -14,8 +14,8 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
+from vpc_jax import code_digest, files, identity
 from vpc_jax import config as configs
-from vpc_jax import files, identity
 from vpc_jax import mesh as meshes
 from vpc_jax.commands import train
 from vpc_jax.errors import UserError, require
@@ -30,7 +30,7 @@ _SECOND_STAGE = ("train.epochs", "train.learning_rate", "train.outlier_batch_siz
 
 
 def _digest(value: Any) -> str:
-    text = json.dumps(value, sort_keys=True, default=identity.code_digest)
+    text = json.dumps(value, sort_keys=True, default=code_digest.of)
     return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 

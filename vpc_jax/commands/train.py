@@ -7,8 +7,8 @@ from typing import Any
 from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
+from vpc_jax import code_digest, detectors, files, identity
 from vpc_jax import config as configs
-from vpc_jax import detectors, files, identity
 from vpc_jax import mesh as meshes
 from vpc_jax.commands import analyze, assembly
 from vpc_jax.commands.assembly import pick
@@ -21,9 +21,14 @@ from vpc_jax.run_folder import RunFolder
 from vpc_jax.training import loop
 
 
-def _require_same_run(folder: RunFolder, shaping: dict[str, Any]) -> None:
-    saved = folder.saved_identity()
-    changes = [] if saved is None else identity.differences(saved, shaping)
+def _require_same_run(folder: RunFolder, shaping: dict[str, Any], source: bytes | None) -> None:
+    if (saved := folder.saved_identity()) is None:
+        return
+    # Digests of another version cannot be compared. The config file's copy stands in, once.
+    comparable = folder.read(folder.config).get("digest_version") == code_digest.VERSION
+    if not comparable and folder.load_config_source() == source:
+        saved = identity.with_code_of(saved, shaping)
+    changes = identity.differences(saved, shaping)
     require(
         not changes,
         f"{folder} holds another run: {'; '.join(changes[:6])}. "
@@ -67,7 +72,7 @@ def run(config: ConfigDict, workdir: str, config_source: bytes | None = None) ->
     is_new = folder.saved_identity() is None
     model, description, origins = assembly.build_model(config, method, data, is_new)
     shaping = identity.of(config, data) | origins
-    _require_same_run(folder, shaping)
+    _require_same_run(folder, shaping, config_source)
 
     plan = _detector_plan(config, config.eval.score or method.score)
     make_scorer = assembly.scorer_maker(config, description, mesh)
@@ -88,9 +93,11 @@ def run(config: ConfigDict, workdir: str, config_source: bytes | None = None) ->
     multihost_utils.sync_global_devices("checked")
     with folder.locked():
         if meshes.is_leader():
-            _require_same_run(folder, shaping)  # Another run may have come and gone meanwhile.
-            plain = json.loads(json.dumps(config.to_dict(), default=identity.code_digest))
-            folder.write(folder.config, {**plain, "identity": shaping})
+            # Another run may have come and gone meanwhile.
+            _require_same_run(folder, shaping, config_source)
+            plain = json.loads(json.dumps(config.to_dict(), default=code_digest.of))
+            marks = {"identity": shaping, "digest_version": code_digest.VERSION}
+            folder.write(folder.config, plain | marks)
             if config_source is not None:
                 files.write(folder.config_source, config_source)
         outcome = trainer.run(folder, pick(loop.Cadence, config.train), began)
