@@ -168,9 +168,7 @@ if __name__ == "__main__":
         RunFolder(sys.argv[1]),
         sys.argv[3:] or ["agreement", "speed", "growth", "suite"],
     )
-    data = roles.assign(
-        **{**folder.read(folder.config)["data"], "dir": sys.argv[2], "outliers": ""}
-    )
+    data = roles.assign({**folder.read(folder.config)["data"], "dir": sys.argv[2], "outliers": ""})
     jobs = {
         "agreement": lambda: agreement(predictor.scorer_of(folder), data),
         "speed": speed,

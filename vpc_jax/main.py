@@ -209,11 +209,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         _join_hosts(flags)
         runtime.configure()
         return _COMMANDS[flags.command][0](flags) or 0
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except OSError as error:
-        print(f"error: {error}. Mend that and repeat the command.", file=sys.stderr)
+    except (UserError, OSError) as error:
+        mend = ". Mend that and repeat the command." if isinstance(error, OSError) else ""
+        print(f"error: {error}{mend}", file=sys.stderr)
+        runtime.limit_exit_wait(2)
         return 2
     except Stopped as stop:
         if mesh.is_leader():

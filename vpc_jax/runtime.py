@@ -4,6 +4,8 @@ import ctypes
 import logging
 import os
 import platform
+import threading
+import time
 import warnings
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import jax
 from PIL import Image
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_GRACE_SECONDS = 10
 
 
 def keep_freed_memory() -> None:
@@ -38,6 +41,18 @@ def join(coordinator: str | None, num_processes: int | None, process_id: int | N
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator if local else None,
     )
+
+
+def limit_exit_wait(status: int) -> None:
+    """At exit JAX waits for all hosts, and then aborts. After a fault here they may never come."""
+
+    def watch() -> None:
+        threading.main_thread().join()
+        time.sleep(_GRACE_SECONDS)  # For hosts that meet the same fault to report it.
+        os._exit(status)
+
+    if jax.distributed.is_initialized():
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def configure() -> None:

@@ -1,6 +1,7 @@
 """predict, export, drift and calibration."""
 
 import csv
+import io
 import json
 import os
 import shutil
@@ -80,6 +81,22 @@ def test_bad_images_get_their_own_rows_and_names_stay_text(copy, pictures, tmp_p
     }
     with pytest.raises(vpc_jax.UserError, match="cut.png"):
         vpc_jax.load(copy.workdir)(folder)
+
+
+def test_a_broken_pillow_image_fails_like_a_broken_file(finished, pictures):
+    model, good = vpc_jax.load(finished.workdir, batch_size=2), pictures / "red/0.png"
+
+    def images():
+        with Image.open(good) as closed:
+            cut = Image.open(io.BytesIO(good.read_bytes()[:90]))
+        return [good, good.read_bytes(), cut, closed, Image.open(io.BytesIO(good.read_bytes()))]
+
+    with pytest.raises(vpc_jax.UserError, match="2: it cannot be decoded"):
+        model(images())
+    batches = model.stream(images(), failures=(failed := {}))
+    scores = np.concatenate([batch.scores for batch in batches])
+    assert set(failed) == {2, 3} and "closed" in failed[3]
+    assert_allclose(scores[[1, 4]], scores[0], rtol=1e-5)
 
 
 def test_a_refused_prediction_leaves_files_alone(copy, data, tmp_path, capsys):

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import json
 import shutil
 import signal
 import time
@@ -170,6 +171,19 @@ def test_a_config_files_loss_is_guarded_by_its_source(custom, capsys):
         assert custom() == 2
         assert "the source of method.custom.mine" in capsys.readouterr().err
 
+    saved = json.loads((path := custom.workdir / "config.json").read_text())
+    saved["identity"]["the source of method.custom.mine"] = "from 0.1.0"
+    path.write_text(json.dumps(saved))
+    custom.config.write_bytes((custom.workdir / "config_source.py").read_bytes())
+    assert custom() == 2
+    del saved["digest_version"]  # As 0.1.0 wrote it.
+    path.write_text(json.dumps(saved))
+    custom.config.write_text(CUSTOM.replace("0.1 *", "0.2 *"))
+    assert custom() == 2
+    custom.config = custom.workdir / "config_source.py"
+    assert custom() == 0 and custom.results()["resumed_from"] == 30
+    assert json.loads(path.read_text())["digest_version"] == 2
+
 
 @pytest.mark.parametrize(
     "old, new, cause",
@@ -230,7 +244,7 @@ def test_training_never_reads_the_test_set(train, monkeypatch):
 
     assign = roles.assign
     test = Source.of("test", Untouchable())
-    monkeypatch.setattr(roles, "assign", lambda **k: dataclasses.replace(assign(**k), test=test))
+    monkeypatch.setattr(roles, "assign", lambda k: dataclasses.replace(assign(k), test=test))
     assert train(method__name="cider", train__steps=8) == 2
     assert (train.workdir / "model.safetensors").exists() and train.log()[-1]["step"] == 8
 

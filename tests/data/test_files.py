@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 from sklearn.datasets import load_sample_image
 
-from vpc_jax import UserError
+from vpc_jax import UserError, config
 from vpc_jax.data import images, roles, views
 from vpc_jax.data.source import Source
 from vpc_jax.data.sources import open_source
@@ -164,15 +164,8 @@ def test_a_line_without_its_label_is_named(pictures, tmp_path):
 def test_small_classes_keep_a_training_image_and_are_repeated(tmp_path):
     labels = np.repeat([0, *range(1, 21)], [40, *[1] * 20])
     np.savez(tmp_path / "a", images=np.zeros((60, 4, 4), np.uint8), labels=labels)
-    blank = dict.fromkeys(["dir", "test", "outliers", "val", "calibration"], "")
-    split = roles.assign(
-        train=f"{tmp_path}/a.npz",
-        val_fraction=0.1,
-        calibration_fraction=0.2,
-        ood={},
-        ood_val={},
-        **blank,
-    )
+    keys = {"train": f"{tmp_path}/a.npz", "val_fraction": 0.1, "calibration_fraction": 0.2}
+    split = roles.assign(config.default().data.to_dict() | keys)
     assert set(split.train.known_labels) == set(labels) and len(split.calibration) == 19
     assert set(np.bincount(roles.balanced(split.train).known_labels)) == {15}
 

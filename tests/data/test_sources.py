@@ -72,7 +72,7 @@ def test_classes_are_matched_by_name():
 
 def assign(data, **keys):
     paths = {role: str(data / f"{role}.npz") for role in ("train", "test")}
-    return roles.assign(**{**config.default().data.to_dict(), **paths, **keys})
+    return roles.assign({**config.default().data.to_dict(), **paths, **keys})
 
 
 def test_split_roles_share_no_image(data):

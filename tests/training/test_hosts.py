@@ -19,11 +19,12 @@ from vpc_jax import mesh as meshes
 from vpc_jax.training import rehearsal
 
 
-def start_pair(train, **overrides):
+def start_pair(train, second_only=(), **overrides):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         flags = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--num_processes=2"]
-    return [train.spawn(*flags, f"--process_id={i}", devices=2, **overrides) for i in range(2)]
+    own = (["--process_id=0"], ["--process_id=1", *second_only])
+    return [train.spawn(*flags, *more, devices=2, **overrides) for more in own]
 
 
 def statuses(pair):
@@ -82,6 +83,25 @@ def test_two_processes_match_one_and_lose_nothing_when_killed(train, pictures, t
     assert train.results()["resumed_from"] == stopped
     assert train.weights() == train.weights(unbroken)
     assert [row["loss"] for row in train.log()] == losses[1]
+
+
+def test_a_mistake_on_one_host_is_not_taken_for_a_crash(train):
+    """Launchers restart after a crash, and would do so for ever if one host lacked a folder."""
+    first, second = start_pair(train, second_only=["--config.data.test=absent.npz"])
+    try:
+        assert statuses([second]) == [2]
+    finally:
+        first.kill()
+        first.wait()
+
+
+@pytest.mark.slow
+def test_a_host_ends_when_another_is_lost(train):
+    pair = start_pair(train, train__steps=100_000, train__checkpoint_every=100_000)
+    wait_for(lambda: any(train.workdir.glob("events.*")), pair)
+    time.sleep(20)  # Into the steps.
+    pair[1].kill()
+    assert statuses(pair) == [1, -9]
 
 
 @pytest.mark.parametrize("name", ["resnet50", pytest.param("vit_b16", marks=pytest.mark.slow)])

@@ -87,7 +87,7 @@ def run(workdir: str, input: str, ood: Mapping[str, str], mixes: bool, output: s
         test = open_source(input or results["test"]["source"], keys["dir"])
         test = test.labelled(folder.load_description().class_names)
     else:
-        test = roles.assign(**{**keys, "outliers": "", "ood": {}, "ood_val": {}}).test
+        test = roles.assign({**keys, "outliers": "", "ood": {}, "ood_val": {}}).test
     named = ood or {name: about["source"] for name, about in results["ood_sets"].items()}
     of_run(folder, scorer_of(folder), test, roles.open_named(named, keys["dir"]), mixes, output)
 

@@ -65,7 +65,7 @@ def data_keys(config: ConfigDict, method: Method) -> dict[str, Any]:
 
 
 def open_data(config: ConfigDict, method: Method) -> roles.Roles:
-    data, train = roles.assign(**data_keys(config, method)), config.train
+    data, train = roles.assign(data_keys(config, method)), config.train
     for key, wanted in (("train.keep_best", train.keep_best), ("data.ood_val", data.ood_val)):
         require(
             data.val or not wanted,

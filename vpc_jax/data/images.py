@@ -13,8 +13,6 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 
 pillow_heif.register_heif_opener()
 
-# Pixels (h, w, 1 or 3) as uint8, a Pillow image, the bytes of an image file, or its path.
-Picture = np.ndarray | Image.Image | bytes | str
 MAX_PIXELS = 170_000_000  # Just below the size at which Pillow refuses.
 FORMATS = (
     *("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF"),
@@ -25,6 +23,11 @@ _OVERSAMPLING = 3  # Stored pixels that each pixel of a view is averaged from, a
 
 class Unreadable(Exception):
     """Why a picture cannot be used, as a phrase."""
+
+
+# Pixels (h, w, 1 or 3) as uint8, a Pillow image, the bytes of an image file, its path, or the
+# cause for which it has already failed.
+Picture = np.ndarray | Image.Image | bytes | str | Unreadable
 
 
 def _eight_bits(image: Image.Image, kind: str | None) -> Image.Image:
@@ -83,6 +86,8 @@ def _skip_fine_detail(image: Image.Image, side: float) -> None:
 
 @contextlib.contextmanager
 def _opened(picture: Picture) -> Iterator[Image.Image]:
+    if isinstance(picture, Unreadable):
+        raise picture
     if isinstance(picture, np.ndarray):
         yield Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
     elif isinstance(picture, Image.Image):

@@ -11,6 +11,7 @@ from vpc_jax.data.source import Source
 from vpc_jax.data.sources import open_ready
 from vpc_jax.errors import require
 
+_SINGLE = ("train", "test", "outliers", "val", "calibration")
 _LEAST_CALIBRATION = 19  # What a false-alarm rate of 5% needs.
 _MOST_REPEATS = 20
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
@@ -40,35 +41,20 @@ def open_named(names: Mapping[str, str], directory: str = "") -> dict[str, Sourc
 
 def source_names(keys: Mapping[str, Any]) -> list[str]:
     """All sources in the keys of `config.data`."""
-    single = [keys[role] for role in ("train", "test", "outliers", "val", "calibration")]
-    return [*single, *keys["ood"].values(), *keys["ood_val"].values()]
+    return [*(keys[role] for role in _SINGLE), *keys["ood"].values(), *keys["ood_val"].values()]
 
 
-def assign(
-    *,
-    dir: str,
-    train: str,
-    test: str,
-    outliers: str,
-    val: str,
-    calibration: str,
-    val_fraction: float,
-    calibration_fraction: float,
-    ood: Mapping[str, str],
-    ood_val: Mapping[str, str],
-    **_: object,
-) -> Roles:
+def assign(keys: Mapping[str, Any]) -> Roles:
     """Opens and checks every source. Takes the keys of `config.data`.
 
     A held-out role that has no source is split off the training data, the same for every seed.
     Without `test`, the validation data is reported on in its place.
     """
+    train, test, outliers, val, calibration = (keys[role] for role in _SINGLE)
     require(train, "Set data.train to a labelled source, as in --config.data.train=FOLDER.")
-    require(test or val or val_fraction, "Set data.test to a labelled source.")
-    downloads.ensure(
-        [train, test, outliers, val, calibration, *ood.values(), *ood_val.values()], dir
-    )
-    whole = open_ready(train, dir).labelled()
+    require(test or val or keys["val_fraction"], "Set data.test to a labelled source.")
+    downloads.ensure(source_names(keys), directory := keys["dir"])
+    whole = open_ready(train, directory).labelled()
     classes, labels = whole.class_names or (), whole.known_labels
     require(
         len(classes if labels is None else np.unique(labels)) >= 2,
@@ -81,11 +67,11 @@ def assign(
     )
     sets = {"train": whole}
     if test:
-        sets["test"] = open_ready(test, dir).labelled(classes)
+        sets["test"] = open_ready(test, directory).labelled(classes)
     if val:
-        sets["val"] = open_ready(val, dir).labelled(classes)
+        sets["val"] = open_ready(val, directory).labelled(classes)
     if calibration:
-        sets["calibration"] = open_ready(calibration, dir).unlabelled()
+        sets["calibration"] = open_ready(calibration, directory).unlabelled()
 
     prints = {role: source.unlabelled().fingerprint() for role, source in sets.items()}
     for role, other in (("calibration", "train"), ("calibration", "val"), ("val", "test")):
@@ -103,8 +89,8 @@ def assign(
             spare, len(spare) - 1 - np.unique(labels[spare[::-1]], return_index=True)[1]
         )
     trains = np.ones(len(whole), bool)
-    for role, fraction in (("calibration", calibration_fraction), ("val", val_fraction)):
-        if fraction and role not in sets:
+    for role in ("calibration", "val"):
+        if (fraction := keys[f"{role}_fraction"]) and role not in sets:
             least = min(_LEAST_CALIBRATION, len(spare) // 2) if role == "calibration" else 1
             held, spare = np.split(spare, [max(least, round(fraction * len(whole)))])
             require(len(held), f"{whole.name} has too few images to hold some out. Add more.")
@@ -112,12 +98,12 @@ def assign(
     reported = sets.get("test") or sets["val"]
     return Roles(
         train=whole.subset(np.flatnonzero(trains)),
-        outliers=open_ready(outliers, dir).unlabelled() if outliers else None,
+        outliers=open_ready(outliers, directory).unlabelled() if outliers else None,
         val=sets.get("val"),
         calibration=sets.get("calibration", reported),
         test=reported,
-        ood=_named(ood, dir),
-        ood_val=_named(ood_val, dir),
+        ood=_named(keys["ood"], directory),
+        ood_val=_named(keys["ood_val"], directory),
     )
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 from vpc_jax import detectors
 from vpc_jax import mesh as meshes
 from vpc_jax.data import arrays
-from vpc_jax.data.images import Picture, decode
+from vpc_jax.data.images import Picture, Unreadable, decode
 from vpc_jax.data.source import Source
 from vpc_jax.data.sources import open_source
 from vpc_jax.data.views import View
@@ -60,7 +60,12 @@ def _as_picture(image: Any) -> Picture:
     if isinstance(image, str | bytes | os.PathLike):
         return os.fspath(image)
     if isinstance(image, Image.Image):  # Now, since Pillow cannot load one file in two threads.
-        image = decode(image)
+        try:
+            image = decode(image)
+        except Unreadable as cause:
+            return cause
+        except AssertionError:  # How Pillow reports it.
+            return Unreadable("its file was closed before it was loaded")
     return arrays.check_images(np.asarray(image)[None], "An image of the input")[0]
 
 
