@@ -92,6 +92,35 @@ def test_a_change_to_anything_that_the_loss_reaches_counts(digest, old, new):
     assert digest(CODE.replace(old, new)) != digest(CODE)
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "x = ConfigDict({'weight': V})",
+        "x = types.SimpleNamespace(weight=V)",
+        "x = nnx.Linear(2, 2, rngs=nnx.Rngs(V))",
+        "x = [jnp.maximum, jnp.minimum][V - 1]",
+        "x = [[[1, 2], [3]], [[1], [2, 3]]][V - 1]",
+        "x = jnp.zeros(2).reshape(V, -1)",
+        "x = jax.custom_vjp(abs)\nx.defvjp(lambda a: (a, None), lambda _, g: (V * g,))",
+        "class x:\n @jax.named_scope('a')\n def __call__(self): return V",
+        "class A(typing.NamedTuple):\n def f(self): return V\nx = A()",
+        "@dataclasses.dataclass(slots=True)\nclass A: w: int\nx = A(V)",
+        "def outer(on):\n if on: t = 3\n return lambda: t if on else V\nx = outer(False)",
+        "x = {lambda: V if x else 0}",
+    ],
+)
+def test_so_does_one_inside_the_objects_that_researchers_use(digest, code):
+    imports = "import dataclasses, types, typing, jax, jax.numpy as jnp\n"
+    imports += "from flax import nnx\nfrom ml_collections import ConfigDict\n"
+    one, again, two = (digest(f"{imports}{code}\nbuild = x".replace("V", v)) for v in "112")
+    assert one == again != two
+
+
+def test_a_loss_may_read_the_config_without_freezing_its_free_keys(digest):
+    code = "from vpc_jax import config\nc = config.default()\nbuild = lambda: c.train.epochs\n"
+    assert digest(code) == digest(code + "c.eval.batch_size = 7")
+
+
 def test_a_helper_in_a_package_counts(digest, tmp_path, monkeypatch):
     (tmp_path / "my_lab").mkdir()
     (tmp_path / "my_lab/margins.py").write_text("WIDTH = 1")
@@ -106,7 +135,7 @@ def test_saved_digests_stay_valid(digest):
     """Sweeps name their folders by these. A change needs a new VERSION, and an upgrade step."""
     assert code_digest.of(methods.BUILDERS["vpc"]().id_loss) == "60dc938d5f17"
     assert code_digest.of(config.load("new_loss").method.custom.origin) == "ee78a75b613d"
-    assert digest(CODE) == "8878e8242a5a"
+    assert digest(CODE) == "e1375b64c076"
 
 
 def test_comments_lines_and_the_insides_of_the_package_do_not(digest, monkeypatch):

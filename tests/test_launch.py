@@ -172,8 +172,14 @@ def wait_until(condition):
 
 @pytest.fixture
 def world(tmp_path):
+    # Under nohup or &, these are ignored. Children inherit that, but not a handler.
+    ignored = [n for n in (signal.SIGINT, signal.SIGHUP) if signal.getsignal(n) is signal.SIG_IGN]
+    for number in ignored:
+        signal.signal(number, lambda *_: None)
     world = World(tmp_path)
     yield world
+    for number in ignored:
+        signal.signal(number, signal.SIG_IGN)
     (tmp_path / "finish").touch()
     for process in world.started:
         if process.poll() is None:

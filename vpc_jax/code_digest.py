@@ -4,7 +4,9 @@ Runs are named and resumed by it. So it must not depend on the process, on comme
 inside of a library.
 """
 
+import argparse
 import ast
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -14,26 +16,33 @@ import os
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
+
+from vpc_jax import config as configs
 
 VERSION = 2  # Saved with a run. Raise it if the same code gets another digest.
 _PLAIN = (types.NoneType, int, float, complex, str, bytes, range, slice, enum.Enum, np.generic)
+_LIBRARIES = {"vpc_jax", "jax", "flax", "optax", *sys.builtin_module_names}  # Wherever they lie.
+# Where jit, custom_vjp, custom_jvp, property and cached_property keep their functions.
+_WRAPPED = ("__wrapped__", "fwd", "bwd", "jvp", "fget", "func")
 
 
 def _is_library(value: types.FunctionType | types.ModuleType | type) -> bool:
     name = value.__name__ if inspect.ismodule(value) else value.__module__ or ""
     if inspect.isfunction(value):
         path = value.__code__.co_filename
-    elif module := (value if inspect.ismodule(value) else sys.modules.get(name)):
-        path = getattr(module, "__file__", None) or ""
-    else:  # A config file is run, and not imported.
-        return False
-    roots = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
-    return name.split(".")[0] in ("vpc_jax", *sys.builtin_module_names) or path.startswith(roots)
+    else:  # A config file is run and not imported, so its classes have no module.
+        path = getattr(sys.modules.get(name), "__file__", None) or ""
+    return (
+        name.split(".")[0] in _LIBRARIES
+        or path.startswith(sysconfig.get_path("stdlib") + os.sep)
+        or not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    )
 
 
 def _names(code: types.CodeType) -> set[str]:
@@ -58,12 +67,14 @@ def _source(function: types.FunctionType) -> str:
 
 
 def _function_parts(function: types.FunctionType) -> list[Any]:
-    closure = [cell.cell_contents for cell in function.__closure__ or ()]
-    if _is_library(function):
-        return [part for part in closure if not isinstance(part, Mapping)]  # Caches change.
-    names = sorted(_names(function.__code__))
+    closure = []
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # A name that only some branches set.
+            closure.append(cell.cell_contents)
+    if _is_library(function):  # Its caches change with use.
+        return [part for part in closure if not isinstance(part, Mapping)]
+    names, opened = sorted(_names(function.__code__)), set()
     reached = [function.__globals__[n] for n in names if n in function.__globals__]
-    opened = set()
     for module in filter(inspect.ismodule, reached):  # The list grows, for `package.module.name`.
         if module not in opened and not _is_library(module):
             opened.add(module)
@@ -72,41 +83,67 @@ def _function_parts(function: types.FunctionType) -> list[Any]:
 
 
 def _is_written(name: str, member: Any) -> bool:
-    """Whether a member of a class is its author's, and not added by Python or a decorator."""
-    if inspect.isfunction(member):
-        return not (_is_library(member) or member.__code__.co_filename.startswith("<"))
-    return not (name.startswith("__") or name.startswith("_abc_"))
+    """Whether a member of a class is its author's, and not added by Python or a library."""
+    if inspect.isfunction(inner := inspect.unwrap(member)):
+        return not (_is_library(inner) or inner.__code__.co_filename.startswith("<"))
+    return not name.startswith(("__", "_abc_"))
 
 
-def _parts(value: Any) -> list[Any]:
-    """What a value is made of."""
+def _class_parts(cls: type) -> list[Any]:
+    if _is_library(cls):
+        return [cls.__name__]
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    members = {name: x for name, x in vars(cls).items() if _is_written(name, x)}
+    return [cls.__bases__, members, *((field.default, field.default_factory) for field in fields)]
+
+
+def _attributes(value: Any) -> list[Any]:
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    slotted = {field.name: getattr(value, field.name, None) for field in fields}
+    return [part for item in getattr(value, "__dict__", slotted).items() for part in item]
+
+
+def _is_run_config(group: ConfigDict) -> bool:
+    """A run compares its own config key by key, and lets some keys change."""
+    whole = configs.default()
+    groups = (whole[key.split(".")[0]] for key in configs.FREE_ON_RESUME)
+    return any(set(group) == set(known) for known in (whole, *groups))
+
+
+def _order(key: Any) -> str:
+    """A set, and a dict that is made from one, has another order in each process."""
+    return repr(key) if isinstance(key, (*_PLAIN, tuple)) else getattr(key, "__qualname__", "")
+
+
+def _contents(value: Any) -> list[Any]:
+    """What a container or a library's object holds."""
     if isinstance(value, Mapping):
-        return [part for item in value.items() for part in item]
-    if isinstance(value, tuple | list):
-        return list(value)
-    if isinstance(value, Set):  # Its order changes with the process.
-        return sorted(map(of, value))
+        return [part for key in sorted(value, key=_order) for part in (key, value[key])]
+    if isinstance(value, Sequence):  # The lengths tell [[1, 2], [3]] from [[1], [2, 3]].
+        return [*value, *(len(part) for part in value if isinstance(part, tuple | list))]
+    if isinstance(value, Set):
+        return sorted(value, key=_order)
+    if isinstance(value, np.ndarray | jax.Array):
+        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        x = np.asarray(jax.random.key_data(value) if is_key else value, order="C")
+        return [x.shape, x.tolist() if x.dtype.hasobject else hashlib.sha256(x.tobytes()).digest()]
+    if isinstance(value, ConfigDict):
+        return [] if _is_run_config(value) else [dict(value.items())]
+    if isinstance(value, types.SimpleNamespace | argparse.Namespace):
+        return [vars(value)]
     if isinstance(value, os.PathLike | np.dtype):
         return [str(value)]
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
-    if isinstance(value, types.FunctionType):
-        return _function_parts(value)
-    if isinstance(value, property):
-        return [value.fget]
-    if isinstance(value, type):
-        if _is_library(value):
-            return [value.__name__]
-        return [value.__bases__, {k: x for k, x in vars(value).items() if _is_written(k, x)}]
-    if hasattr(value, "__wrapped__"):
-        return [value.__wrapped__]
     if not _is_library(type(value)):
-        return [getattr(value, "__dict__", None), type(value)]
+        return []
     if dataclasses.is_dataclass(value):
-        return [getattr(value, "__dict__", None), vars(type(value)).get("__call__")]
-    return []
+        return [*_attributes(value), vars(type(value)).get("__call__")]
+    arrays = [leaf for leaf in jax.tree.leaves(value) if leaf is not value]  # As of an nnx layer.
+    names = ("__name__", *_WRAPPED) if callable(value) else _WRAPPED
+    return [*arrays, *(getattr(value, name) for name in names if hasattr(value, name))]
 
 
 def _describe(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str]:
@@ -117,14 +154,18 @@ def _describe(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str]:
         yield f"#{seen[id(value)][0]}"
     elif not inspect.ismodule(value):
         seen[id(value)] = len(seen), value
-        if isinstance(value, np.ndarray | jax.Array):
-            is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-            yield np.asarray(jax.random.key_data(value) if is_key else value).tobytes().hex()
-        elif isinstance(value, types.FunctionType):
+        if isinstance(value, types.FunctionType):
             yield value.__name__ if _is_library(value) else _source(value)
-        for part in _parts(value):
+            parts = _function_parts(value)
+        elif isinstance(value, type):
+            parts = _class_parts(value)
+        else:
+            own = [] if _is_library(type(value)) else [*_attributes(value), type(value)]
+            parts = [*_contents(value), *own]
+        for part in parts:
             yield from _describe(part, seen)
 
 
 def of(value: Any) -> str:
+    """Take it once, right after loading: it reads the source files, and values change with use."""
     return hashlib.sha256("\n".join(_describe(value, {})).encode()).hexdigest()[:12]

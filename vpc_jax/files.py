@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import os
+import secrets
 import tempfile
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, TypeAlias
@@ -25,7 +26,8 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
             staged.seek(0)
             path.write_bytes(staged.read())
         return
-    partial = path.with_name(f".{path.name}.partial")
+    # A name of its own, since the jobs of a sweep write the same tables.
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with open(partial, "wb") as file:
             yield file

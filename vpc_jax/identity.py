@@ -8,21 +8,22 @@ from vpc_jax import code_digest
 from vpc_jax import config as configs
 from vpc_jax.data.roles import Roles
 
-_CODE = "the source of method.custom."
+
+def code(config: Any) -> dict[str, str]:
+    """The digest of the config's own method, if it trains with one."""
+    name, own = config.method.name, config.method.custom
+    return {f"the source of method.custom.{name}": code_digest.of(own[name])} if name in own else {}
 
 
 def settings(config: Any) -> dict[str, Any]:
-    """The dotted keys that shape training, apart from its data."""
+    """The dotted keys that shape training, apart from its code and its data."""
     name = config.method.name
-    shaping = {
+    return {
         key: value
         for key, value in configs.flatten(config)
         if not key.startswith((*configs.FREE_ON_RESUME, "data."))
         and (not key.startswith("method.") or key.startswith(("method.name", f"method.{name}.")))
     }
-    if name in config.method.custom:
-        shaping[_CODE + name] = code_digest.of(config.method.custom[name])
-    return shaping
 
 
 def of(config: Any, data: Roles) -> dict[str, Any]:
@@ -32,11 +33,6 @@ def of(config: Any, data: Roles) -> dict[str, Any]:
     for role, source in (("train", data.train), ("outliers", data.outliers), ("val", val)):
         shaping[f"data.{role}"] = source.fingerprint() if source else None
     return json.loads(json.dumps(shaping, default=code_digest.of))
-
-
-def with_code_of(saved: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, Any]:
-    """`saved`, for a run whose own loss is known to be the current one."""
-    return {**saved, **{key: value for key, value in current.items() if key.startswith(_CODE)}}
 
 
 def differences(saved: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:

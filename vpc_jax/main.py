@@ -22,6 +22,7 @@ from vpc_jax.training.stopping import Stopped
 _OVERRIDE = "--config."
 # These may change on resume, so they do not change the default workdir.
 _UNNAMED = (*configs.FREE_ON_RESUME, "data.dir", "data.ood")
+_WRONG_PATH = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
 Flags = argparse.Namespace
 
 
@@ -202,6 +203,12 @@ def _join_hosts(flags: Flags) -> None:
         runtime.join(*manual)
 
 
+def _fail(message: str, status: int) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    runtime.limit_exit_wait(status)
+    return status
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0; 1 if a part failed; 2 after a user's mistake; or 128 + a stopping signal."""
     try:
@@ -209,11 +216,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         _join_hosts(flags)
         runtime.configure()
         return _COMMANDS[flags.command][0](flags) or 0
-    except (UserError, OSError) as error:
-        mend = ". Mend that and repeat the command." if isinstance(error, OSError) else ""
-        print(f"error: {error}{mend}", file=sys.stderr)
-        runtime.limit_exit_wait(2)
-        return 2
+    except UserError as error:
+        return _fail(str(error), 2)
+    except OSError as error:
+        # Among hosts, a launcher restarts after 1. A network or a mount may work again by then.
+        may_pass = jax.distributed.is_initialized() and not isinstance(error, _WRONG_PATH)
+        return _fail(f"{error}. Mend that and repeat the command.", 1 if may_pass else 2)
     except Stopped as stop:
         if mesh.is_leader():
             print(stop, file=sys.stderr)

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -35,7 +36,7 @@ def test_a_sweep_shares_runs_splits_resumes_and_tabulates(train, tmp_path, monke
     kinds = sorted(path.name.split("-")[0] for path in (train.workdir / "runs").iterdir())
     assert kinds == sorted(2 * ["first", "oe", "pfs"])
 
-    monkeypatch.setattr(sweep.train, "run", lambda *_: pytest.fail("A finished run was repeated."))
+    monkeypatch.setattr(sweep.train, "run", lambda *_, **__: pytest.fail("A run was repeated."))
     assert main.main(command) == 0
     runs = [json.loads(p.read_text()) for p in train.workdir.glob("runs/oe-*/results.json")]
     values = [results["scores"]["knn"]["stripes"]["auroc"] for results in runs]
@@ -88,6 +89,21 @@ def test_a_sweep_takes_a_loss_from_a_file_and_outlasts_its_fault(train, data, tm
     assert "| typo | 0 of 1" in table and "| 0.0 (on test.npz against stripes) | 1 of 1" in table
     (run,) = (train.workdir / "runs").iterdir()
     assert {row["mine"] for row in train.log(run)} == {0}
+
+
+def test_a_loss_may_be_edited_while_its_sweep_runs(train, tmp_path, monkeypatch):
+    def edit_and_run(*arguments, **keywords):
+        (tmp_path / "loss.py").write_text("def half_typed(")
+        return run(*arguments, **keywords)
+
+    run, rows = sweep.train.run, {"A": {"method_from": "loss.py", "method.mine.weight": 0.0}}
+    monkeypatch.setattr(sweep.train, "run", edit_and_run)
+    assert own_sweep(train, tmp_path, rows) == 0
+    monkeypatch.setattr(sweep.train, "run", run)
+    shutil.rmtree(train.workdir / "results")
+    assert own_sweep(train, tmp_path, rows) == 0
+    (folder,) = (train.workdir / "runs").iterdir()
+    assert train.results(folder)["resumed_from"] == 3
 
 
 @pytest.mark.parametrize(

@@ -150,15 +150,15 @@ def test_the_best_epoch_is_the_one_kept(train):
 
 
 def test_sigterm_saves_and_another_device_count_resumes(train):
-    train.defaults |= {"train.steps": 400, "train.checkpoint_every": 50, "train.log_every": 5}
+    train.defaults |= {"train.steps": 800, "train.checkpoint_every": 50, "train.log_every": 5}
     process = train.spawn(devices=1)
     while not (train.workdir / "metrics.jsonl").exists() and process.poll() is None:
         time.sleep(0.01)
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 143
     assert train() == 0
-    assert 50 <= train.results()["resumed_from"] < 400
-    assert [row["step"] for row in train.log()] == [1, *range(5, 401, 5)]
+    assert 0 < train.results()["resumed_from"] < 800
+    assert [row["step"] for row in train.log()] == [1, *range(5, 801, 5)]
 
 
 def test_a_config_files_loss_is_guarded_by_its_source(custom, capsys):

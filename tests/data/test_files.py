@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 from sklearn.datasets import load_sample_image
 
-from vpc_jax import UserError, config
+from vpc_jax import UserError, config, files
 from vpc_jax.data import images, roles, views
 from vpc_jax.data.source import Source
 from vpc_jax.data.sources import open_source
@@ -178,3 +178,12 @@ def test_a_large_npz_is_mapped_and_not_loaded(tmp_path):
     source: Source = open_source(str(tmp_path / "a.npz"))
     assert isinstance(source.pictures, np.memmap)
     assert np.array_equal(source.read(np.array([5999, 3]), View(32))[0], pixels[[5999, 3]])
+
+
+def test_two_writers_of_one_file_do_not_mix(tmp_path):
+    path = files.Path(tmp_path / "table.md")
+    with files.writing(path) as slow:
+        slow.write(b"the longer table")
+        files.write(path, "short")
+        assert path.read_text() == "short"
+    assert [p.read_text() for p in tmp_path.iterdir()] == ["the longer table"]

@@ -1,5 +1,6 @@
 """Real processes over loopback, and the pod's program without a pod."""
 
+import contextlib
 import os
 import random
 import re
@@ -19,10 +20,16 @@ from vpc_jax import mesh as meshes
 from vpc_jax.training import rehearsal
 
 
+def free_port():
+    """Below the range that the kernel hands out, so that it stays free until a child binds it."""
+    for port in random.SystemRandom().sample(range(10_000, 20_000), 100):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
 def start_pair(train, second_only=(), **overrides):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        flags = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--num_processes=2"]
+    flags = [f"--coordinator=127.0.0.1:{free_port()}", "--num_processes=2"]
     own = (["--process_id=0"], ["--process_id=1", *second_only])
     return [train.spawn(*flags, *more, devices=2, **overrides) for more in own]
 

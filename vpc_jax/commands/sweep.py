@@ -43,7 +43,10 @@ class _Cell:
     def __post_init__(self) -> None:
         config, method = self.config, configs.method(self.config)
         self.score = config.eval.score or method.score
-        shaping = identity.settings(config) | {k: config.data[k] for k in _TRAINING_DATA}
+        self.code = identity.code(config)  # Now, since its file may be edited as the sweep runs.
+        shaping = (
+            identity.settings(config) | self.code | {k: config.data[k] for k in _TRAINING_DATA}
+        )
         self.training = f"{re.sub(r'[^A-Za-z0-9_]', '_', config.method.name)}-{_digest(shaping)}"
         measured = {
             key: value
@@ -124,9 +127,10 @@ class _Runs:
             if not (folder / "results.json").exists():
                 alone = {"train.epochs": 0, "train.mining": False, "eval.score": "max_logit"}
                 alone |= {"eval.detectors": "", "eval.search": False, "data.ood": {}}
-                train.run(_changed(leader.config, alone), str(folder))
+                train.run(_changed(leader.config, alone), str(folder), code=leader.code)
             changes |= {"train.pretrain_epochs": 0, "model.init": str(folder)}  # type: ignore[dict-item]
-        results = train.run(_changed(config, changes), str(self.root / "runs" / cells[0].training))
+        folder = self.root / "runs" / cells[0].training
+        results = train.run(_changed(config, changes), str(folder), code=cells[0].code)
         if meshes.is_leader():
             (self.root / "results").mkdir(exist_ok=True)
             files.write_json(self.root / "results" / f"{cells[0].evaluation}.json", results)

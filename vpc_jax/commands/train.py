@@ -21,13 +21,15 @@ from vpc_jax.run_folder import RunFolder
 from vpc_jax.training import loop
 
 
-def _require_same_run(folder: RunFolder, shaping: dict[str, Any], source: bytes | None) -> None:
+def _require_same_run(
+    folder: RunFolder, shaping: dict[str, Any], code: dict[str, str], source: bytes | None
+) -> None:
     if (saved := folder.saved_identity()) is None:
         return
     # Digests of another version cannot be compared. The config file's copy stands in, once.
     comparable = folder.read(folder.config).get("digest_version") == code_digest.VERSION
     if not comparable and folder.load_config_source() == source:
-        saved = identity.with_code_of(saved, shaping)
+        saved |= code
     changes = identity.differences(saved, shaping)
     require(
         not changes,
@@ -62,17 +64,23 @@ def prepare(config: ConfigDict) -> None:
     print("The data is ready.")
 
 
-def run(config: ConfigDict, workdir: str, config_source: bytes | None = None) -> dict[str, Any]:
-    """Returns the content of results.json."""
+def run(
+    config: ConfigDict,
+    workdir: str,
+    config_source: bytes | None = None,
+    code: dict[str, str] | None = None,
+) -> dict[str, Any]:
+    """Returns the content of results.json. `code` is `identity.code`, if it was taken earlier."""
     configs.validate(config)
+    code = code or identity.code(config)
     method, folder, mesh = configs.method(config), RunFolder(workdir), meshes.create()
     assembly.require_divisible(config, method, mesh.size)
     data = assembly.open_data(config, method)
     began = time.monotonic()
     is_new = folder.saved_identity() is None
     model, description, origins = assembly.build_model(config, method, data, is_new)
-    shaping = identity.of(config, data) | origins
-    _require_same_run(folder, shaping, config_source)
+    shaping = identity.of(config, data) | code | origins
+    _require_same_run(folder, shaping, code, config_source)
 
     plan = _detector_plan(config, config.eval.score or method.score)
     make_scorer = assembly.scorer_maker(config, description, mesh)
@@ -94,8 +102,8 @@ def run(config: ConfigDict, workdir: str, config_source: bytes | None = None) ->
     with folder.locked():
         if meshes.is_leader():
             # Another run may have come and gone meanwhile.
-            _require_same_run(folder, shaping, config_source)
-            plain = json.loads(json.dumps(config.to_dict(), default=code_digest.of))
+            _require_same_run(folder, shaping, code, config_source)
+            plain = json.loads(json.dumps(config.to_dict(), default=lambda _: "code"))
             marks = {"identity": shaping, "digest_version": code_digest.VERSION}
             folder.write(folder.config, plain | marks)
             if config_source is not None:
