@@ -6,7 +6,6 @@ import inspect
 import math
 import os
 import runpy
-import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Any
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from vpc_jax import detectors, methods
+from vpc_jax import detectors, local_imports, methods
 from vpc_jax.detectors import odin
 from vpc_jax.errors import UserError, require, require_known
 from vpc_jax.evaluation import protocols
@@ -176,11 +175,11 @@ def find(name: str) -> Path:
 def call(name: str, function: str) -> Any:
     """What a function of a config file returns. The file may import those beside it."""
     path = find(name)
-    sys.path.append(beside := os.fspath(path.absolute().parent))
     try:
-        namespace = runpy.run_path(os.fspath(path))
-        require(function in namespace, f"{path} must define {function}() for this command.")
-        return namespace[function]()
+        with local_imports.beside(path):
+            namespace = runpy.run_path(os.fspath(path))
+            require(function in namespace, f"{path} must define {function}() for this command.")
+            return namespace[function]()
     except UserError:
         raise
     except Exception as error:
@@ -189,8 +188,6 @@ def call(name: str, function: str) -> Any:
         ]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise UserError(f"{where}: {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(beside)
 
 
 def load(name: str) -> ConfigDict:

@@ -42,8 +42,12 @@ def differences(saved: Mapping[str, Any], current: Mapping[str, Any]) -> list[st
     current = {key: None for key in saved if key.startswith(options)} | dict(current)
     before = {key: saved.get(key, defaults.get(key)) for key in current}
     notes = {"data.train": " (not counting those held out for calibration and validation)"}
+
+    def shown(value: Any) -> str:
+        return "unset" if value is None else repr(value)
+
     return [
-        f"{key} was {before[key]!r}, now {value!r}{notes.get(key, '')}"
+        f"{key} was {shown(before[key])}, now {shown(value)}{notes.get(key, '')}"
         for key, value in current.items()
         if before[key] != value
     ]

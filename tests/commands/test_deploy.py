@@ -99,6 +99,17 @@ def test_a_broken_pillow_image_fails_like_a_broken_file(finished, pictures):
     assert_allclose(scores[[1, 4]], scores[0], rtol=1e-5)
 
 
+def test_paths_come_in_any_container_and_one_image_is_no_batch(finished, pictures):
+    model, paths = vpc_jax.load(finished.workdir, batch_size=2), sorted(pictures.glob("red/1?.png"))
+    for container in (iter(paths), np.array(paths), np.array(paths, str)):
+        assert np.array_equal(model(container).scores, model(paths).scores)
+    for mode in ("RGB", "RGBA"):
+        with pytest.raises(vpc_jax.UserError, match="looks like one image"):
+            model(np.array(Image.new(mode, (9, 9))))
+    with pytest.raises(vpc_jax.UserError, match="holds a BytesIO"):
+        model(io.BytesIO(paths[0].read_bytes()))
+
+
 def test_a_refused_prediction_leaves_files_alone(copy, data, tmp_path, capsys):
     (output := tmp_path / "out.csv").write_text("mine")
     before, source = copy.snapshot(), data / "test.npz"

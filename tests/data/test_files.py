@@ -1,5 +1,6 @@
 """Images and lists as people save them."""
 
+import csv
 import io
 
 import numpy as np
@@ -129,6 +130,8 @@ def test_litter_and_loops_are_passed_over(tmp_path):
         "set\\café 1.png 1\r\n\r\nset\\b,c.png 0 \r\n".encode("utf-8-sig"),
         "set/café 1.png\t1\r\nset/b,c.png\t0\r\n".encode("utf-16"),
         'My list 2\npath,label\nset/café 1.png,1\n"set/b,c.png",0\n,\n'.encode("cp1252"),
+        "id;Class;File name;note\n7;1;set/café 1.png;a\n8;0;set/b,c.png\n;;;\n".encode(),
+        '```\nlabel,path\n1,set/café 1.png\n0,"set/b,c.png"\n```\n'.encode(),
         '"set/café 1.png";"1,0";\n"set/b,c.png";0;\n'.encode(),
     ],
 )
@@ -153,6 +156,54 @@ def test_a_list_may_name_its_classes(pictures, tmp_path, form):
     (tmp_path / "a.csv").write_text("\n".join(form.format(*row) for row in rows))
     source = open_source(str(tmp_path / "a.csv")).labelled()
     assert [source.class_names[i] for i in source.known_labels] == ["red fox", "b"]
+
+
+@pytest.mark.parametrize("gap", ",;\t")
+@given(st.lists(st.from_regex(r"[aé][a 1,;]{0,6}[a1]", fullmatch=True), min_size=1, max_size=4))
+def test_class_names_read_back_from_what_the_csv_module_writes(
+    pictures, tmp_path_factory, gap, names
+):
+    image, path = f"{pictures}/red/0.png", tmp_path_factory.mktemp("list") / "a.csv"
+    with open(path, "w", newline="", encoding="utf-8-sig") as file:
+        rows = [("file", "class"), *((image, name) for name in ["grade 1", "a, b; c", *names])]
+        csv.writer(file, delimiter=gap).writerows(rows)
+    source = open_source(str(path)).labelled()
+    assert [(image, source.class_names[i]) for i in source.known_labels] == rows[1:]
+
+
+@pytest.mark.parametrize(
+    "first, rest, count",
+    [
+        ("set/a,cat", "set/b.png,dog", 2),
+        ("a,dog", "b.png,dog", 2),
+        ("img7 1", "b.png 1", 2),
+        ("Table 1", "b.png 1", 1),
+        ("file/path,label", "set/b.png,dog", 1),
+    ],
+)
+def test_a_first_row_without_a_suffix_is_not_taken_for_a_heading(tmp_path, first, rest, count):
+    (tmp_path / "set").mkdir()
+    for name in ("b.png", "set/b.png"):
+        CLEAN.save(tmp_path / name)
+    (tmp_path / "a.csv").write_text(f"{first}\n{rest}\n")
+    assert len(open_source(str(tmp_path / "a.csv"))) == count
+
+
+@pytest.mark.parametrize("label", ["0", "cat"])
+def test_a_missing_label_matters_only_where_labels_do(pictures, tmp_path, label):
+    (tmp_path / "a.csv").write_text(f"{pictures}/red/0.png,{label}\n{pictures}/red/3.png,\n")
+    source = open_source(str(tmp_path / "a.csv"))
+    assert source.path(1) == f"{pictures}/red/3.png"
+    with pytest.raises(UserError, match="no label for .*3.png"):
+        source.labelled()
+
+
+@pytest.mark.parametrize("note", ['"open', "one,two"])
+def test_a_stray_quote_or_cell_loses_no_row(pictures, tmp_path, note):
+    rows = [f"{pictures}/red/0.png,a,{note}", f"{pictures}/red/3.png,b,fine"]
+    (tmp_path / "a.csv").write_text("\n".join(["path,label,note", *rows]))
+    with pytest.raises(UserError, match="Check the quotes"):
+        open_source(str(tmp_path / "a.csv"))
 
 
 def test_a_line_without_its_label_is_named(pictures, tmp_path):

@@ -169,6 +169,14 @@ def test_bad_input_is_refused(call, cause):
         call()
 
 
+def test_batches_need_no_labels_and_other_shapes_are_refused():
+    whole, parts = (detectors.fit("knn", x, k=3)(Q) for x in (Z, [Z[:500], Z[500:]]))
+    assert_allclose(parts, whole, atol=1e-5)
+    for features in (Z.tolist(), [{"features": Z}]):
+        with pytest.raises(UserError, match="as one array"):
+            detectors.fit("knn", features)
+
+
 def test_odin_matches_the_gradient_of_a_linear_model():
     x = RNG.uniform(0, 255, (50, D))
     f = x / 255 @ W.T

@@ -105,6 +105,11 @@ def check_images(images: np.ndarray, origin: str) -> np.ndarray:
     """Returns the images as uint8 (n, h, w, 1 or 3), or says why they are not that."""
     shape = images.shape
     if images.ndim == 3:
+        require(
+            shape[2] > 4 or min(shape[:2]) <= 4,
+            f"{origin} has shape {shape}, which looks like one image. Give a batch, such as "
+            "image[None], and turn RGBA into RGB.",
+        )
         images = images[..., None]
     require(
         images.ndim == 4 and images.shape[-1] in (1, 3) and min(images.shape[1:3]) > 3,

@@ -121,6 +121,11 @@ def summary(data: Roles) -> str:
         f"{len(names):,} classes: {', '.join(shown)}{more}",
         "Images: " + ", ".join(f"{role} {len(x):,}" for role, x in sizes.items() if x),
     ]
+    if labels is not None and (empty := len(names) - len(np.unique(labels))):
+        lines.append(
+            f"Classes without an image: {empty:,}. Numbers as labels count the classes from 0; "
+            "to use other numbers as names, put a letter in front."
+        )
     if (count := len(data.calibration)) < _LEAST_CALIBRATION:
         lines.append(
             f"With {count} calibration images the lowest false-alarm rate is 1/{count + 1}. "

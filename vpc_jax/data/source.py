@@ -97,6 +97,11 @@ class Source:
                 f"{self.name} has no labels. Use an .npz with 'labels', or a folder in which "
                 "every image lies in the sub-folder of its class."
             )
+        if self.has_files and (bare := np.flatnonzero(self.all_labels == -1)).size:
+            raise UserError(
+                f"{self.name} has no label for {self.pictures[bare[0]]}. Write 'path label' on "
+                "each line, with no other column."
+            )
         own = self.class_names or classes
         count = len(self.all_labels if isinstance(self.pictures, Records) else self.pictures)
         labels = arrays.check_labels(self.all_labels, count, len(own or ()), self.name)

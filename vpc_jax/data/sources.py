@@ -3,7 +3,7 @@
 import dataclasses
 import os
 
-from vpc_jax.data import arrays, catalogue, downloads, folders
+from vpc_jax.data import arrays, catalogue, downloads, folders, lists
 from vpc_jax.data.source import Source
 from vpc_jax.errors import require
 
@@ -35,8 +35,8 @@ def _open_path(path: str, directory: str) -> Source:
     if path.lower().endswith(arrays.SUFFIXES):
         content = arrays.read(path)
         return Source.of(path, content["images"], content.get("labels"), content.get("class_names"))
-    if path.lower().endswith(folders.LIST_SUFFIXES):
-        return folders.open_list(path, os.path.expanduser(directory))
+    if path.lower().endswith(lists.SUFFIXES):
+        return lists.open_list(path, os.path.expanduser(directory))
     require(
         folders.is_image(path),
         f"{path} is not a source. Use an image, a folder, a .txt list, or an .npz, .npy or .mat.",

@@ -104,7 +104,11 @@ def fit(
     if needs - {"head", "held_out"}:
         require(features is not None, f"{name} needs the training features.")
         for batch in _batches(features, labels, logits) if hasattr(features, "shape") else features:
-            data.add(*batch)
+            require(
+                hasattr(batch, "shape") or (isinstance(batch, tuple | list) and len(batch) <= 3),
+                "Give the features as one array, or as batches: arrays or (features, labels).",
+            )
+            data.add(*([batch] if hasattr(batch, "shape") else batch))
         require(data.count, f"{name} needs the training features, and got none.")
         require(weights is None or len(weights) == data.dim, "weights must have shape (K, d).")
     return fit_on(name, data, **settings)

@@ -1,5 +1,6 @@
 """A trained run as a function from images to classes and decisions."""
 
+import io
 import os
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -66,6 +67,10 @@ def _as_picture(image: Any) -> Picture:
             return cause
         except AssertionError:  # How Pillow reports it.
             return Unreadable("its file was closed before it was loaded")
+    require(
+        isinstance(image, Sequence | Image.Image) or hasattr(image, "__array__"),
+        f"The input holds a {type(image).__name__}. Give paths, bytes, Pillow images or arrays.",
+    )
     return arrays.check_images(np.asarray(image)[None], "An image of the input")[0]
 
 
@@ -74,8 +79,11 @@ def _as_source(images: Any) -> Source:
         return images
     if isinstance(images, str | os.PathLike):
         return open_source(os.fspath(images)).unlabelled()
-    if isinstance(images, Image.Image | bytes):
+    if isinstance(images, Image.Image | bytes | io.IOBase):
         images = [images]
+    holds_objects = isinstance(images, np.ndarray) and images.dtype.kind in "UO"
+    if holds_objects or isinstance(images, Iterator):
+        images = list(images)
     if isinstance(images, Sequence):
         require(images, "The input holds no images.")
         return Source.of("the input", [_as_picture(image) for image in images])
