@@ -5,6 +5,7 @@ python benchmarks/detectors.py RUN DATA      # needs pytorch-ood
 RUN is configs/bench.py with method.name=ce, and DATA is its folder.
 """
 
+import functools
 import sys
 import time
 import tracemalloc
@@ -98,14 +99,16 @@ def made_up(count, classes):
     return centres / 50, np.zeros(classes, np.float32), z, y, z[:10_000] + np.float32(0.1)
 
 
-def after_a_pause(work):
-    """The best of up to nine cold calls, each after the other side's threads have gone idle."""
-    times = []
-    while len(times) < 9 and sum(times) < 8:
-        jax.clear_caches()
-        time.sleep(0.2)
-        times.append(timed(work)[0])
-    return min(times)
+def in_turn(*sides):
+    """Each side's best of up to 25 cold calls. They alternate, since a machine's speed drifts."""
+    times = [[] for _ in sides]
+    for _ in range(25):
+        for work, seconds in zip(sides, times, strict=True):
+            if sum(seconds) < 8:
+                jax.clear_caches()
+                time.sleep(0.2)  # The other side's threads go idle.
+                seconds.append(timed(work)[0])
+    return map(min, times)
 
 
 def speed():
@@ -114,8 +117,10 @@ def speed():
         weights, bias, *arrays = made_up(50_000, classes)
         for name, build in peer_suite(torch.nn.Identity(), head := linear(weights, bias)).items():
             if (name == "mahalanobis") == (classes == 1000):
-                own = after_a_pause(lambda: ours(name, weights, bias, *arrays))  # noqa: B023
-                peer = after_a_pause(lambda: theirs(build, head, *arrays))  # noqa: B023
+                own, peer = in_turn(
+                    functools.partial(ours, name, weights, bias, *arrays),
+                    functools.partial(theirs, build, head, *arrays),
+                )
                 row(name, classes, f"{1000 * own:.1f}", f"{1000 * peer:.1f}", f"{peer / own:.2f}")
 
 

@@ -1,4 +1,4 @@
-"""The benchmark's networks in PyTorch. pytorch-ood and torchvision supply those that they have."""
+"""The benchmark's networks in PyTorch. Libraries supply those that they have."""
 
 import torch
 from torch import nn
@@ -39,9 +39,13 @@ def build(name) -> torch.nn.Module:
         import pytorch_ood.model
 
         return pytorch_ood.model.WideResNet(num_classes=10)
+    if name == "vit_b16":  # When scoring a batch, torchvision's copies weights for each token.
+        import timm
+
+        return timm.create_model("vit_base_patch16_224", num_classes=10)
     import torchvision
 
-    model = torchvision.models.get_model(name.replace("vit_b16", "vit_b_16"), num_classes=10)
+    model = torchvision.models.get_model(name, num_classes=10)
     small_stem = nn.Conv2d(3, 64, 3, padding=1, bias=False)
     if name == "resnet18":
         model.conv1, model.maxpool = small_stem, nn.Identity()

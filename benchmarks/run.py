@@ -2,7 +2,7 @@
 
     python benchmarks/run.py --peer-python=PYTHON [--data=DATA]
 
-The peer needs torch, torchvision and pytorch-ood. With --data, time to quality is measured too.
+The peer needs torch, torchvision, timm and pytorch-ood. --data adds the time to quality.
 """
 
 import argparse

@@ -53,6 +53,13 @@ def _replaced(x: Any, index: Any, value: Any) -> Any:
     return x
 
 
+def _log_sum_exp(shifted: Any) -> Any:
+    """log Σ exp over the last axis. A NumPy array is overwritten; einsum suits its short rows."""
+    if isinstance(shifted, Array):
+        return jnp.log(jnp.exp(shifted).sum(-1))
+    return np.log(np.einsum("...k->...", np.exp(shifted, out=shifted)))
+
+
 def msp(logits: ArrayLike) -> Array:
     """Maximum softmax probability p, as log((1 − p)/p).
 
@@ -60,7 +67,10 @@ def msp(logits: ArrayLike) -> Array:
     """
     xp, f = _floats(logits)
     winner = f.argmax(-1, keepdims=True)
-    return -energy(_replaced(f.copy(), winner, -np.inf)) - xp.take_along_axis(f, winner, -1)[..., 0]
+    rest = _replaced(f.copy(), winner, -np.inf)
+    second = _largest(rest)
+    rest -= second
+    return (second - xp.take_along_axis(f, winner, -1))[..., 0] + _log_sum_exp(rest)
 
 
 def max_logit(logits: ArrayLike) -> Array:
@@ -70,9 +80,9 @@ def max_logit(logits: ArrayLike) -> Array:
 
 def energy(logits: ArrayLike, temperature: float = 1.0) -> Array:
     """−T·logsumexp(f/T)."""
-    xp, f = _floats(logits if temperature == 1 else logits / temperature)
+    _, f = _floats(logits if temperature == 1 else logits / temperature)
     top = _largest(f)
-    return -temperature * (top[..., 0] + xp.log(xp.exp(f - top).sum(-1)))
+    return -temperature * (top[..., 0] + _log_sum_exp(f - top))
 
 
 def gen(logits: ArrayLike, gamma: float = 0.1, top: int = 100) -> Array:
