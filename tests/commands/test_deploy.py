@@ -101,13 +101,15 @@ def test_a_broken_pillow_image_fails_like_a_broken_file(finished, pictures):
 
 def test_paths_come_in_any_container_and_one_image_is_no_batch(finished, pictures):
     model, paths = vpc_jax.load(finished.workdir, batch_size=2), sorted(pictures.glob("red/1?.png"))
-    for container in (iter(paths), np.array(paths), np.array(paths, str)):
+    for container in (tuple(paths), np.array(paths), np.array(paths, str)):
         assert np.array_equal(model(container).scores, model(paths).scores)
     for mode in ("RGB", "RGBA"):
         with pytest.raises(vpc_jax.UserError, match="looks like one image"):
             model(np.array(Image.new(mode, (9, 9))))
     with pytest.raises(vpc_jax.UserError, match="holds a BytesIO"):
         model(io.BytesIO(paths[0].read_bytes()))
+    with pytest.raises(vpc_jax.UserError, match="is an iterator"):
+        model(iter(paths))
 
 
 def test_a_refused_prediction_leaves_files_alone(copy, data, tmp_path, capsys):

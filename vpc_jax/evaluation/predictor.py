@@ -81,8 +81,8 @@ def _as_source(images: Any) -> Source:
         return open_source(os.fspath(images)).unlabelled()
     if isinstance(images, Image.Image | bytes | io.IOBase):
         images = [images]
-    holds_objects = isinstance(images, np.ndarray) and images.dtype.kind in "UO"
-    if holds_objects or isinstance(images, Iterator):
+    require(not isinstance(images, Iterator), "The input is an iterator. Pass list(input).")
+    if isinstance(images, np.ndarray) and images.dtype.kind in "UO":
         images = list(images)
     if isinstance(images, Sequence):
         require(images, "The input holds no images.")
