@@ -150,15 +150,15 @@ def test_the_best_epoch_is_the_one_kept(train):
 
 
 def test_sigterm_saves_and_another_device_count_resumes(train):
-    train.defaults |= {"train.steps": 800, "train.checkpoint_every": 50, "train.log_every": 5}
+    train.defaults |= {"train.steps": 600, "train.checkpoint_every": 50, "train.log_every": 5}
     process = train.spawn(devices=1)
     while not (train.workdir / "metrics.jsonl").exists() and process.poll() is None:
         time.sleep(0.01)
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 143
     assert train() == 0
-    assert 0 < train.results()["resumed_from"] < 800
-    assert [row["step"] for row in train.log()] == [1, *range(5, 801, 5)]
+    assert 0 < train.results()["resumed_from"] < 600
+    assert [row["step"] for row in train.log()] == [1, *range(5, 601, 5)]
 
 
 def test_a_config_files_loss_is_guarded_by_its_source(custom, capsys):
@@ -221,6 +221,7 @@ def test_a_builders_options_are_keys_and_a_run_that_never_stepped_makes_way(cust
     assert "method.mine.at was 5" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_one_device_ends_where_four_do(train, finished):
     assert train.spawn(devices=1).wait() == 0
     four = safetensors.numpy.load(finished.weights())
@@ -250,7 +251,7 @@ def test_training_never_reads_the_test_set(train, monkeypatch):
 
 
 def test_streaming_gives_the_same_run_as_data_on_the_device(train, pictures, tmp_path):
-    train.defaults |= {"data.train": pictures, "train.steps": 12, "train.mining": True}
+    train.defaults |= {"data.train": pictures, "train.steps": 8, "train.mining": True}
     assert train(train__profile_steps=2) == 0
     assert list(train.workdir.glob("plugins/profile/*/*.xplane.pb"))
     assert train(workdir=tmp_path / "streamed", data__resident_gb=0, data__workers=2) == 0

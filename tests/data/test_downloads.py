@@ -155,7 +155,8 @@ def test_offline_the_message_points_to_the_demo(train, tmp_path, monkeypatch, ca
     assert "0.9 GB" in (message := capsys.readouterr().err) and "--config=demo" in message
 
 
-def test_data_and_workdir_may_lie_in_a_bucket(on_cifar, tmp_path, monkeypatch):
+@pytest.mark.parametrize("cut_off", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_data_and_workdir_may_lie_in_a_bucket(on_cifar, tmp_path, monkeypatch, cut_off):
     assert main.main(["prepare", *on_cifar.arguments()]) == 0
     with bucket.serving(bucket.Handler) as server:
         for path in (tmp_path / "sets/cifar10").rglob("*.*-*of*"):
@@ -168,8 +169,9 @@ def test_data_and_workdir_may_lie_in_a_bucket(on_cifar, tmp_path, monkeypatch):
         assert on_cifar.spawn().wait() == 0
         weights = server.objects["run/model.safetensors"][0]
         assert not any(name.startswith("run/checkpoints/1/") for name in server.objects)
-        del server.objects["run/checkpoints/3/commit_success.txt"]  # As if cut off while saving.
-        assert on_cifar.spawn().wait() == 0
-    assert json.loads(server.objects["run/results.json"][0])["resumed_from"] == 2
+        if cut_off:  # While saving.
+            del server.objects["run/checkpoints/3/commit_success.txt"]
+            assert on_cifar.spawn().wait() == 0
+    assert json.loads(server.objects["run/results.json"][0])["resumed_from"] == 2 * cut_off
     assert len(server.objects["run/metrics.jsonl"][0].splitlines()) == 3
     assert server.objects["run/model.safetensors"][0] == weights

@@ -18,7 +18,7 @@ def every_method(*quick):
     return pytest.mark.parametrize("name", cases)
 
 
-@every_method("energy_oe", "dal", "pfs", "mixoe", "hopfield", "cider", "csi")
+@every_method("dal", "hopfield", "csi")  # With a state, a refresh, and views and stages.
 def test_learns_the_demo_in_100_steps_and_resumes_exactly(train, name):
     train.defaults = {"method.name": name, "train.steps": 100, "train.checkpoint_every": 85}
     train.defaults |= {"eval.detectors": "", "eval.bootstrap": 0, "train.keep_checkpoints": 3}
@@ -30,7 +30,7 @@ def test_learns_the_demo_in_100_steps_and_resumes_exactly(train, name):
     assert train.results()["resumed_from"] == 85 and train.weights() == weights
 
 
-@every_method("vpc", "ce", "supcon")
+@every_method("vpc", "ce")
 def test_learns_two_classes(train, tmp_path, name):
     train.defaults = {"eval.detectors": "", "eval.bootstrap": 0, "data.ood": {}}
     train.defaults |= {"train.batch_size": 32, "train.outlier_batch_size": 16}

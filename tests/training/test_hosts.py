@@ -48,8 +48,15 @@ def wait_for(condition, pair):
         time.sleep(0.002)
 
 
-def test_two_processes_match_one_and_lose_nothing_when_killed(train, pictures, tmp_path):
-    train.defaults |= {"data.train": pictures, "augment.min_area": 0.5, "train.steps": 80}
+@pytest.mark.parametrize("from_files", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_two_processes_match_one_and_lose_nothing_when_killed(
+    train, pictures, tmp_path, from_files
+):
+    kills = [("*tmp*", 10, 0)]  # During a save.
+    if from_files:  # Each start then also waits for its decoding processes.
+        train.defaults["data.train"] = pictures
+        kills.append(("*[0-9]", 20, random.Random(0).random() / 9))
+    train.defaults |= {"augment.min_area": 0.5, "train.steps": 80}
     train.defaults |= {"eval.detectors": "mahalanobis", "train.learning_rate": 0.01}
     one, unbroken = tmp_path / "one", tmp_path / "unbroken"
     assert train(workdir=one) == 0
@@ -75,7 +82,7 @@ def test_two_processes_match_one_and_lose_nothing_when_killed(train, pictures, t
     def saved():
         return max(steps("*[0-9]"), default=0)
 
-    for pattern, after, delay in (("*tmp*", 10, 0), ("*[0-9]", 20, random.Random(0).random() / 9)):
+    for pattern, after, delay in kills:
         pair = start_pair(train)
         wait_for(lambda: max(steps(pattern), default=0) > after, pair)  # noqa: B023
         time.sleep(delay)
@@ -92,6 +99,7 @@ def test_two_processes_match_one_and_lose_nothing_when_killed(train, pictures, t
     assert [row["loss"] for row in train.log()] == losses[1]
 
 
+@pytest.mark.slow
 def test_a_mistake_on_one_host_is_not_taken_for_a_crash(train):
     """Launchers restart after a crash, and would do so for ever if one host lacked a folder."""
     first, second = start_pair(train, second_only=["--config.data.test=absent.npz"])
