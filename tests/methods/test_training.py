@@ -18,7 +18,7 @@ def every_method(*quick):
     return pytest.mark.parametrize("name", cases)
 
 
-@every_method("dal", "hopfield", "csi")  # With a state, a refresh, and views and stages.
+@every_method("dal", "hopfield", "cider")  # With a state, a refresh, and two stages.
 def test_learns_the_demo_in_100_steps_and_resumes_exactly(train, name):
     train.defaults = {"method.name": name, "train.steps": 100, "train.checkpoint_every": 85}
     train.defaults |= {"eval.detectors": "", "eval.bootstrap": 0, "train.keep_checkpoints": 3}

@@ -62,9 +62,10 @@ def test_two_processes_match_one_and_lose_nothing_when_killed(
     assert train(workdir=one) == 0
     assert statuses(start_pair(train, workdir=unbroken)) == [0, 0]
     losses = [[row["loss"] for row in train.log(folder)] for folder in (one, unbroken)]
-    # Sums run in another order, and training amplifies that. So evaluate the same weights.
+    # Sums run in another order, and training soon amplifies that without bound. So compare the
+    # first three epochs, and evaluate the same weights.
     np.testing.assert_allclose(losses[0][:5], losses[1][:5], atol=1e-4)
-    np.testing.assert_allclose(*losses, atol=0.05)
+    np.testing.assert_allclose(losses[0][:15], losses[1][:15], atol=0.05)
     shutil.rmtree(one)
     assert train(workdir=shutil.copytree(unbroken, one)) == 0
     results = [train.results(folder) for folder in (one, unbroken)]
