@@ -152,12 +152,12 @@ def test_the_best_epoch_is_the_one_kept(train):
 def test_sigterm_saves_and_another_device_count_resumes(train):
     train.defaults |= {"train.steps": 600, "train.checkpoint_every": 50, "train.log_every": 5}
     process = train.spawn(devices=1)
-    while not (train.workdir / "metrics.jsonl").exists() and process.poll() is None:
+    while not any(train.workdir.glob("checkpoints/*[0-9]")) and process.poll() is None:
         time.sleep(0.01)
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 143
     assert train() == 0
-    assert 0 < train.results()["resumed_from"] < 600
+    assert 50 <= train.results()["resumed_from"] < 600
     assert [row["step"] for row in train.log()] == [1, *range(5, 601, 5)]
 
 
