@@ -110,9 +110,10 @@ def assign(keys: Mapping[str, Any]) -> Roles:
 def summary(data: Roles) -> str:
     """What a run is about to train on, so that a wrong folder shows at once."""
     names, labels = data.train.class_names or (), data.train.known_labels
-    shown = list(names[:_CLASSES_SHOWN])
+    shown, empty = list(names[:_CLASSES_SHOWN]), 0
     if labels is not None:
         counts = np.bincount(labels, minlength=len(names))
+        empty = int((counts == 0).sum())
         smallest = np.argsort(counts, kind="stable")[:_CLASSES_SHOWN]
         shown = [f"{names[i]} ({counts[i]:,})" for i in sorted(smallest)]
     more = ", ..." if len(names) > len(shown) else ""
@@ -121,7 +122,7 @@ def summary(data: Roles) -> str:
         f"{len(names):,} classes: {', '.join(shown)}{more}",
         "Images: " + ", ".join(f"{role} {len(x):,}" for role, x in sizes.items() if x),
     ]
-    if labels is not None and (empty := len(names) - len(np.unique(labels))):
+    if empty:
         lines.append(
             f"Classes without an image: {empty:,}. Numbers as labels count the classes from 0; "
             "to use other numbers as names, put a letter in front."

@@ -135,9 +135,10 @@ class Scorer:
                 all(np.isfinite(values).all() for values in columns.values()),
                 f"The model's outputs on {source.name} are not finite. Its weights are unusable.",
             )
-            for name, detector in self.detectors.items():
+            if self.detectors:
                 with self.between_batches():
-                    columns[name] = detector(columns["features"], columns["logits"])
+                    for name, detector in self.detectors.items():
+                        columns[name] = detector(columns["features"], columns["logits"])
             yield columns
 
     def between_batches(self) -> Any:
